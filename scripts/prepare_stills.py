@@ -7,10 +7,14 @@
 
 import argparse
 import shutil
+import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
 from PIL import Image
+
+from pitviper import read
+from pitviper.tables import read_table
 
 
 def keep(image: Path, out: Path, kind: str, suffix: str) -> Path:
@@ -37,15 +41,18 @@ def keep_boxed(image: Path, out: Path, boxes: list[list[float]]) -> None:
     keep(image, out, "labels", ".txt").write_text("".join(rows))
 
 
+def voc_boxes(annotation: Path) -> list[list[float]]:
+    corners = [
+        [float(thing.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")]
+        for thing in ElementTree.parse(annotation).iter("object")
+        if thing.findtext("name") != "DontCare"
+    ]
+    return [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in corners]
+
+
 def hit_uav(source: Path, out: Path) -> None:
     for annotation in (source / "normal_xml/Annotations").glob("*.xml"):
-        corners = [
-            [float(thing.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")]
-            for thing in ElementTree.parse(annotation).iter("object")
-            if thing.findtext("name") != "DontCare"
-        ]
-        boxes = [[x1, y1, x2 - x1, y2 - y1] for x1, y1, x2, y2 in corners]
-        keep_boxed(source / "normal_xml/JPEGImages" / f"{annotation.stem}.jpg", out, boxes)
+        keep_boxed(source / "normal_xml/JPEGImages" / f"{annotation.stem}.jpg", out, voc_boxes(annotation))
 
 
 def visdrone(source: Path, out: Path) -> None:
@@ -53,6 +60,28 @@ def visdrone(source: Path, out: Path) -> None:
         rows = [[float(value) for value in line.split(",")[:8]] for line in annotation.read_text().split()]
         boxes = [box for *box, counted, _, truncation, occlusion in rows if counted and truncation + occlusion < 2]
         keep_boxed(source / "images" / f"{annotation.stem}.jpg", out, boxes)
+
+
+def llvip(source: Path, out: Path) -> None:
+    for image in (source / "visible/train").glob("*.jpg"):
+        keep_boxed(image, out, voc_boxes(source / "Annotations" / f"{image.stem}.xml"))
+        shutil.copyfile(source / "train/infa" / image.name, keep(image, out, "thermal", ".jpg"))
+
+
+def roadscene(source: Path, out: Path) -> None:
+    for heat in (source / "cropinfrared").glob("*.jpg"):
+        shutil.copyfile(heat, keep(source / "crop_LR_visible" / heat.name, out, "thermal", ".jpg"))
+
+
+def msrs(source: Path, out: Path) -> None:
+    """From `visible.mp4` and `thermal.mp4`, with one still a frame, and `boxes.csv`: frame, class, x, y, w, h."""
+    rows = read_table(source / "boxes.csv", 6)
+    with tempfile.TemporaryDirectory() as scratch:
+        for visible, thermal in zip(read(source / "visible.mp4"), read(source / "thermal.mp4"), strict=True):
+            image = Path(scratch) / f"{visible.index}.png"
+            Image.fromarray(visible.image[..., ::-1]).save(image, compress_level=1)
+            keep_boxed(image, out, rows[rows[:, 0] == visible.index, 2:].tolist())
+            Image.fromarray(thermal.image[..., 1]).save(keep(image, out, "thermal", ".png"))
 
 
 def aerial_cars(source: Path, out: Path) -> None:
@@ -64,7 +93,9 @@ def aerial_cars(source: Path, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    sets = {"ccp": ccp, "hit-uav": hit_uav, "aerial-cars": aerial_cars, "visdrone": visdrone}
+    sets = {
+        one.__name__.replace("_", "-"): one for one in (ccp, hit_uav, aerial_cars, visdrone, msrs, llvip, roadscene)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", choices=sets)
     parser.add_argument("source", type=Path)

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def footage():
-    """The folder of real sequences, which is not part of the repository."""
+    """The folder of real footage, with visible/, thermal/, pairs/ and raw16/. It is not part of the repository."""
     folder = os.environ.get("PITVIPER_FOOTAGE")
     if not folder:
         pytest.skip("set PITVIPER_FOOTAGE to the development sequences")

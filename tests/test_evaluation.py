@@ -4,9 +4,9 @@ import pytest
 from pitviper import InputError
 from pitviper.datasets.sequences import find_sequences
 from pitviper.datasets.stills import Still, find_boxed, find_masked
-from pitviper.datasets.tables import read_table
 from pitviper.evaluation.metrics import accuracy
 from pitviper.evaluation.passes import start_frames
+from pitviper.tables import read_table
 
 NAN = [np.nan] * 4
 

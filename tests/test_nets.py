@@ -3,13 +3,14 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from pitviper.geometry import Window, side
+from pitviper.geometry import Window, centre_and_size, side
 from pitviper.nets import losses, parts, weights
-from pitviper.nets.adtrack import ADTrack, Settings
+from pitviper.nets.adtrack import ADTrack
 from pitviper.nets.export import export_float
 from pitviper.nets.head import Prediction
+from pitviper.nets.settings import Settings
 from pitviper.nets.stem import Stem
-from pitviper.runtime.graphs import Graphs, locate
+from pitviper.runtime.graphs import Graphs, locate, template_feed
 from pitviper.tracking.decoding import peak_score
 from pitviper.tracking.exits import peak_share
 
@@ -30,15 +31,15 @@ def test_training_and_tracking_agree_on_the_peak_share(radius):
 
 
 def test_a_label_between_cells_can_still_exit():
-    label = losses.gaussian_label(torch.tensor([[64.0, 64, 30, 30]]), 16)
+    label = losses.gaussian_label(torch.tensor([[64.0, 64, 30, 30]]), 16, 8)
     assert losses.peak_share(label, 0) < 0.25
     assert losses.peak_share(label, 1) > 0.9
 
 
 @pytest.mark.parametrize("place", [60.0, 62.0, 64.0])
 def test_a_perfect_peak_scores_about_one_wherever_it_lies_between_cells(place):
-    label = losses.gaussian_label(torch.tensor([[place, place, 30, 30]]), 16)[0].numpy()
-    assert 0.92 < peak_score(label, 7, 7, losses.LABEL_SUM) <= 1
+    label = losses.gaussian_label(torch.tensor([[place, place, 30, 30]]), 16, 8)[0].numpy()
+    assert 0.92 < peak_score(label, 7, 7, losses.label_sum(Settings())) <= 1
 
 
 def test_the_loss_holds_the_exit_term():
@@ -46,8 +47,10 @@ def test_the_loss_holds_the_exit_term():
     one[0, 3, 3] = two[0, 3, 3] = two[0, 12, 12] = 0  # peak shares of 1 and 0.5
     exits = [Prediction(logits, torch.ones(1, 4, 16, 16), torch.zeros(1, 36, 256)) for logits in (two, one)]
 
+    truth = losses.Truth(torch.ones(1, 4), torch.ones(1), torch.ones(1, 1))
+
     def loss(chosen):
-        return losses.adtrack_loss(chosen, torch.ones(1, 4), torch.ones(1), torch.ones(1), 0.75)[0].item()
+        return losses.adtrack_loss(chosen, truth, Settings())[0].item()
 
     # Alone, an exit is its own r*. Together: weight 0.5, over 2 exits, of |0.5 - 1| + (0.75 - 0.5).
     assert loss(exits) - (loss(exits[:1]) + loss(exits[1:])) / 2 == pytest.approx(0.5 / 2 * 0.75, abs=1e-4)
@@ -61,9 +64,9 @@ def test_box_overlaps_against_worked_values():
 def test_centred_part_maps_all_peak_at_the_target():
     search = torch.randn(1, 16, 16, 48, generator=torch.Generator().manual_seed(0))
     template = search[:, 2:10, 7:15]
-    layout = parts.lay_out(torch.tensor([[32.0, 32, 32, 32]]), 8, 16)
-    maps = parts.similarity(template.flatten(1, 2), search.flatten(1, 2), layout)
-    centred = parts.centred(maps, layout).view(36, 16, 16)
+    sampler, *layout = parts.lay_out(torch.tensor([[32.0, 32, 32, 32]]), 8, 16, 8)
+    maps = parts.unit(sampler @ template.flatten(1, 2)) @ parts.unit(search.flatten(1, 2)).mT
+    centred = parts.centred(maps, *layout).view(36, 16, 16)
     assert torch.allclose(centred[:, 5:7, 10:12], torch.tensor(0.25), atol=0.2)  # its centre is a corner of 4 cells
     assert divmod(centred.sum(0).argmax().item(), 16) in {(5, 10), (5, 11), (6, 10), (6, 11)}
 
@@ -91,28 +94,35 @@ def test_folding_keeps_what_the_resnet_computes():
 
 def test_network_and_loss_follow_their_device():
     network = ADTrack(Settings()).to("meta")
-    template, search = (torch.empty(2, size, size, 3, dtype=torch.uint8, device="meta") for size in (64, 128))
-    box, flags = torch.empty(2, 4, device="meta"), torch.empty(2, device="meta")
-    loss, overlaps = losses.adtrack_loss(network(template, box, search), box, flags, flags, 0.75)
+    crops = torch.empty(2, 2, 3, 64, 64, 3, dtype=torch.uint8, device="meta")
+    search = torch.empty(2, 3, 128, 128, 3, dtype=torch.uint8, device="meta")
+    boxes, flags = torch.empty(2, 3, 4, device="meta"), torch.empty(2, 3, device="meta")
+    truth = losses.Truth(boxes[0], flags[0], flags)
+    loss, overlaps = losses.adtrack_loss(network(crops, boxes, search), truth, network.settings)
     assert (loss.device.type, overlaps.shape) == ("meta", (3,))
 
 
 def test_the_shipped_graphs_and_a_float_export_match_the_shipped_weights(flown, tmp_path):
-    (image, *_, later), (box, *_) = flown
-    x, y, length = box.x + box.w / 2, box.y + box.h / 2, side(box.w, box.h)
-    window = Window(x, y, 2 * length, 64)
-    template, search, inner = window.crop(image), Window(x, y, 4 * length, 128).crop(later), window.to_crop(box)
+    def around(index, size):
+        box = flown[1][index]
+        window = Window(*centre_and_size(box)[:2], side(box.w, box.h) * size / 32, size)
+        crop = window.crop(flown[0][index])
+        return np.stack([crop, 255 - crop[..., [2, 2, 2]]]), window.to_crop(box)
+
+    templates, (search, _) = [around(0, 64), around(12, 64)], around(23, 128)
     network = weights.load_network(locate("adtrack") / weights.FILE_NAME)
-    with torch.no_grad():
-        expected = network(
-            torch.tensor(template)[None], torch.tensor([[32, 32, *inner[2:]]]), torch.tensor(search)[None]
-        )
     export_float(network, tmp_path)
-    for model, score_error, pixels in ((tmp_path, 1e-3, 0.01), ("adtrack", 0.1, 1.5)):
-        graphs = Graphs(model, 1)
-        for found, (logits, boxes, _) in zip(
-            graphs.exits(search, graphs.embed(template, inner)), expected, strict=True
-        ):
-            peak = logits.argmax().item()
-            assert found.scores == pytest.approx(logits[0].sigmoid().numpy(), abs=score_error)
-            assert found.boxes.reshape(4, -1)[:, peak] == pytest.approx(boxes.reshape(4, -1)[:, peak], abs=pixels)
+    for cameras in (1, 2):
+        with torch.no_grad():
+            expected = network(
+                torch.tensor(np.stack([crops[:cameras] for crops, _ in templates])),
+                torch.tensor([[centre_and_size(box)] for _, box in templates]),
+                torch.tensor(search[:cameras]),
+            )
+        for model, score_error, pixels in ((tmp_path, 1e-3, 0.01), ("adtrack", 0.1, 1.5)):
+            graphs = Graphs(model, 1)
+            feed = template_feed(*([graphs.embed(crop, box) for crop in crops[:cameras]] for crops, box in templates))
+            for found, (logits, boxes, _) in zip(graphs.exits(search[:cameras], feed), expected, strict=True):
+                peak = logits.argmax().item()
+                assert found.scores == pytest.approx(logits[0].sigmoid().numpy(), abs=score_error)
+                assert found.boxes.reshape(4, -1)[:, peak] == pytest.approx(boxes.reshape(4, -1)[:, peak], abs=pixels)

@@ -14,8 +14,8 @@ LEAST_SUCCESS, LEAST_SUCCESS_FROM_THREE_STARTS = 0.57, 0.61
 @pytest.fixture(scope="module")
 def passes(footage):
     tracker, found = pitviper.Tracker(), []
-    for sequence in find_sequences(footage):
-        frames = [frame.image for frame in sequence.frames()]
+    for sequence in find_sequences(footage / "visible"):
+        frames = list(sequence.frames())
         found.append([one_pass(tracker, frames, sequence.boxes, start) for start in start_frames(sequence.boxes, 3)])
     assert len(found) == 23
     return found

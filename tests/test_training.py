@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from itertools import islice
 
 import numpy as np
@@ -14,10 +15,13 @@ import pitviper
 from pitviper.cli import run
 from pitviper.geometry import Box, overlap
 from pitviper.nets import weights
-from pitviper.nets.adtrack import ADTrack, Settings
+from pitviper.nets.adtrack import ADTrack
+from pitviper.nets.settings import Settings
 from pitviper.runtime.graphs import locate
-from pitviper.training import loop, warps
-from pitviper.training.batches import Batches
+from pitviper.runtime.manifest import ExitRule, read_manifest
+from pitviper.training import loop, packaging, warps
+from pitviper.training.batches import Batches, recordings
+from pitviper.training.cameras import record
 from pitviper.training.checkpoints import Plan
 from pitviper.training.footage import Footage
 from pitviper.training.muon import orthogonalise
@@ -65,12 +69,56 @@ def test_a_warped_object_fills_its_box(seed):
 
 @pytest.mark.parametrize("chosen", [[0], [1], [2], [0, 1, 2]])
 def test_any_mix_of_data_gives_sound_pairs(folders, chosen):
-    stager = Stager(Footage(folders[index] for index in chosen), 64, 128, np.random.default_rng(0))
-    for pair in (stager.pair() for _ in range(100)):
-        assert (pair.template.shape, pair.search.shape) == ((64, 64, 3), (128, 128, 3))
-        assert pair.template_box.x + pair.template_box.w / 2 == pytest.approx(32)
-        assert min(pair.box[2:]) > 2
-        assert 0 < pair.box.x + pair.box.w / 2 < 128
+    footage, rng = Footage(folders[index] for index in chosen), np.random.default_rng(0)
+    for cameras in (1, 2):
+        for pair in recordings(footage, SMALL, 50, cameras == 2, rng):
+            assert [crops.shape for crops in pair.templates] == [(cameras, 64, 64, 3)] * 2
+            assert (pair.search.shape, len(pair.matchable)) == ((cameras, 128, 128, 3), cameras)
+            assert [box.x + box.w / 2 for box in pair.template_boxes] == pytest.approx([32, 32])
+            assert min(pair.box[2:]) > 2
+            assert 0 < pair.box.x + pair.box.w / 2 < 128
+
+
+def test_real_thermal_pictures_are_used_in_stills_and_sequences(folders, tmp_path):
+    for source, name in ((folders[1], "stills"), (folders[2] / "car", "clip")):
+        root = shutil.copytree(source, tmp_path / name)
+        (root / "thermal").mkdir()
+        if name == "clip":
+            (root / "visible").mkdir()
+            for image in root.glob("*.jpg"):
+                image.rename(root / "visible" / image.name)
+        for index in range(6):
+            ramp = np.tile(np.linspace(7000, 7300, 240), (180, 1)).astype(np.uint16)
+            Image.fromarray(ramp).save(root / f"thermal/{index}.png")
+    footage, rng = Footage([tmp_path / "stills", tmp_path / "clip"]), np.random.default_rng(0)
+    assert (len(footage.paired), len(footage.boxed)) == (6, 0)
+    for pool in (footage.paired, footage.clips):
+        heat = pool.draw(rng)[0].image[..., 3].astype(int)
+        assert np.ptp(heat, axis=0).max() <= 1
+        assert heat[0, -1] - heat[0, 0] > 100
+
+
+def test_about_half_of_the_paired_recordings_have_a_failing_camera(folders):
+    pair = Stager(Footage(folders), 64, 128, np.random.default_rng(0)).pair()._replace(rigid=True)
+    rng = np.random.default_rng(0)
+    seen = Counter(tuple(record(pair, "both", rng).matchable) for _ in range(150))
+    assert set(seen) == {(True, True), (False, True), (True, False)}
+    assert 55 < seen[True, True] < 95
+
+
+def test_the_papers_size_trains_exports_and_tracks(folders, flown, tmp_path):
+    """Four of its twelve layers: the export is what takes the time."""
+    options = "--network adtrack-paper --set exits=4 --set interactions=3 --steps 2 --batch 1"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(packaging, "CALIBRATION_PAIRS", 2)
+        assert run(["train", str(folders[0]), "--out", str(tmp_path), *options.split()]) == 0
+    assert read_manifest(tmp_path).exit == ExitRule(tau=0.75, radius=0, least_score=0)
+    tracker, (first, second, *_) = pitviper.Tracker(tmp_path), flown[0]
+    tracker.init(first, flown[1][0], thermal=first[..., 2])
+    assert tracker.update(second, thermal=second[..., 2]).depth == 4
+    assert tracker.update(second).depth == 4
+    assert [crop.shape for crop in tracker.templates] == [(128, 128, 3)] * 4
+    assert tracker.score_map.shape == (16, 16)
 
 
 def test_the_cut_off_reaches_every_exit_and_spares_later_blocks(folders):
@@ -85,8 +133,8 @@ def test_orthogonalise_evens_out_singular_values():
     assert torch.linalg.svdvals(orthogonalise(matrix)).tolist() == pytest.approx([1] * 16, abs=0.35)
 
 
-def test_a_network_learns_a_few_pairs(folders, tmp_path, monkeypatch):
-    batch = Batches(Footage(folders), SMALL, 2, (0,))[0]
+def test_a_network_learns_a_pair_seen_by_both_cameras(folders, tmp_path, monkeypatch):
+    batch = Batches(Footage(folders), SMALL, 2, (0,))[1]
     monkeypatch.setattr(Batches, "__getitem__", lambda *_: batch)
     reports = list(start(tmp_path / "c.pt", 100).train(None))
     assert {len(report.overlaps) for report in reports} == {1, 2, 3}
@@ -118,13 +166,13 @@ def test_bfloat16_gives_about_the_same_loss(folders, tmp_path, monkeypatch):
 
 def test_two_processes_pool_their_pairs_and_write_a_folder_that_tracks(folders, flown, tmp_path):
     launcher = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
-    command = "--local-addr 127.0.0.1 -m pitviper train --from adtrack --steps 1 --batch 2 --out model"
+    command = "--local-addr 127.0.0.1 -m pitviper train --from adtrack --steps 2 --batch 2 --out model"
     environment = os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
     subprocess.run(
         [sys.executable, *launcher.split(), *command.split(), *folders], cwd=tmp_path, env=environment, check=True
     )
     shipped = locate("adtrack") / weights.FILE_NAME
-    alone = loop.Run(lambda: weights.load_network(shipped), Plan(1, 2, 5e-4), tmp_path / "c.pt", torch.device("cpu"))
+    alone = loop.Run(lambda: weights.load_network(shipped), Plan(2, 2, 5e-4), tmp_path / "c.pt", torch.device("cpu"))
     list(alone.train(Footage(folders)))
     pooled = weights.load_network(tmp_path / "model" / weights.FILE_NAME).head.mix.weight
     moved = (pooled - weights.load_network(shipped).head.mix.weight).norm()
@@ -157,6 +205,10 @@ def test_bad_training_input_gets_one_line(folders, tmp_path, capsys):
     (tmp_path / "used/manifest.json").write_text("{}")
     for data, options, message in (
         (tmp_path, [], "holds no training data"),
+        (folders[0], ["--network", "vit"], "one of adtrack, adtrack-paper"),
+        (folders[0], ["--set", "colour=red"], "with a name from stem,"),
+        (folders[0], ["--set", "templates=3"], "templates: Input should be less than or equal to 2"),
+        (folders[0], ["--set", "interactions=9"], "within the 4 layers"),
         (folders[0], ["--device", "tpu"], "cpu or cuda"),
         (folders[0], ["--from", str(folders[0])], "not a model folder"),
         (folders[0], ["--out", str(tmp_path / "used")], "already holds a model"),

@@ -3,10 +3,10 @@
 The names below are the public interface. Submodules are internal.
 """
 
-from pitviper.errors import InputError
+from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Box
 from pitviper.media.frame import Frame
 from pitviper.media.reader import Reader, read
 from pitviper.tracking.tracker import Model, Result, Tracker
 
-__all__ = ["Box", "Frame", "InputError", "Model", "Reader", "Result", "Tracker", "read"]
+__all__ = ["Box", "Frame", "InputError", "InputWarning", "Model", "Reader", "Result", "Tracker", "read"]

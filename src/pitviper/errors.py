@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """A file, box, frame or setting cannot be used. The message is one line that names the cause."""
+
+
+class InputWarning(UserWarning):
+    """Input that can be used, but may not be what was meant. The message is one line."""

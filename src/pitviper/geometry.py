@@ -12,6 +12,8 @@ from PIL import Image
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
+Heat = NDArray[Any]
+"""A thermal picture as recorded: (H, W) numbers of any depth, or (H, W, 3) BGR bytes in false colour."""
 
 GREY = 114
 """Fills a crop beyond the picture's edge. The networks take it as their zero."""
@@ -30,8 +32,18 @@ def centre(box: Box) -> tuple[float, float]:
     return box.x + box.w / 2, box.y + box.h / 2
 
 
+def centre_and_size(box: Box) -> tuple[float, float, float, float]:
+    """A box as the networks take it."""
+    return (*centre(box), box.w, box.h)
+
+
 def box_around(x: float, y: float, w: float, h: float) -> Box:
     return Box(x - w / 2, y - h / 2, w, h)
+
+
+def clamped(x: float, y: float, size: tuple[int, int]) -> tuple[float, float]:
+    """The nearest point of a picture of this width and height."""
+    return min(max(x, 0), size[0]), min(max(y, 0), size[1])
 
 
 def side(w: float, h: float) -> float:

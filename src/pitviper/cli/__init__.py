@@ -3,15 +3,18 @@
 import os
 import signal
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
 import av
 import typer
 
+from pitviper.cli.align import align
 from pitviper.cli.bench import bench
 from pitviper.cli.console import say
 from pitviper.cli.demo import demo
+from pitviper.cli.layers import layers
 from pitviper.cli.track import track
 from pitviper.cli.train import train
 from pitviper.errors import InputError
@@ -23,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, track, bench, train):
+for command in (demo, track, align, bench, layers, train):
     app.command()(command)
 
 
@@ -43,7 +46,9 @@ def _root(
 def run(arguments: list[str]) -> int:
     """Run a command line, and return its exit status. A failure is told in one line."""
     try:
-        status = app(arguments or ["--help"], prog_name="pitviper", standalone_mode=False) or 0
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status = app(arguments or ["--help"], prog_name="pitviper", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), error.exit_code)
     except InputError as error:
@@ -51,6 +56,10 @@ def run(arguments: list[str]) -> int:
     except (OSError, av.FFmpegError) as error:
         return _fail(": ".join(str(part) for part in (error.filename, error.strerror or error) if part), FAILED)
     return _fail("interrupted; what was written so far is kept", status) if status == INTERRUPTED else status
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    say(f"pitviper: warning: {message}")
 
 
 def _fail(message: str, status: int) -> int:

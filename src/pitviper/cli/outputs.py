@@ -1,14 +1,30 @@
 """Checks on output paths, made before anything is written."""
 
+import os
 from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 
 from pitviper.errors import InputError
+from pitviper.media.images import list_images
+
+
+def unused_name(source: Path, kind: str, suffix: str, folder: Path = Path()) -> Path:
+    """A file that the user did not name is never replaced: two cameras both make DJI_0001.MP4."""
+    stem = source.resolve().stem
+    names = (folder / f"{stem}.{kind}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
+def files_of(*sources: Path | None) -> list[Path]:
+    """The sources that were given, and the images of those that are folders."""
+    return [file for path in sources if path for file in (path, *(list_images(path) if path.is_dir() else []))]
 
 
 def check_outputs(outputs: list[Path], inputs: Iterable[Path]) -> None:
     """Refuse an output that is an input or another output, under any name, or that cannot be written."""
-    taken = {_identity(path): f"the input {path}" for path in inputs}
+    clashable = inputs if any(os.path.lexists(path) for path in outputs) else ()  # a folder may hold thousands
+    taken = {_identity(path): f"the input {path}" for path in clashable}
     for path in outputs:
         try:
             if _identity(path) in taken:
@@ -21,7 +37,8 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path]) -> None:
 
 
 def _identity(path: Path) -> object:
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+    status = path.stat() if path.exists() else None
+    return (status.st_dev, status.st_ino) if status else path.resolve()
 
 
 def _try_writing(path: Path) -> None:

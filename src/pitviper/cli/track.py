@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +12,24 @@ from typer import Argument, Option, TyperException
 
 from pitviper.cli.boxes import parse_boxes
 from pitviper.cli.console import progress, say
-from pitviper.cli.options import ModelOption, TauOption, ThreadsOption
-from pitviper.cli.outputs import check_outputs
+from pitviper.cli.options import (
+    FpsOption,
+    ModelOption,
+    SplitOption,
+    TauOption,
+    ThermalFpsOption,
+    ThermalOffsetOption,
+    ThermalOption,
+    ThreadsOption,
+)
+from pitviper.cli.outputs import check_outputs, files_of, unused_name
 from pitviper.errors import InputError
+from pitviper.homography import Size
 from pitviper.media import writer
-from pitviper.media.frame import Frame
-from pitviper.media.images import list_images
-from pitviper.media.overlay import Mark, Overlay
+from pitviper.media.alignment import as_alignment
+from pitviper.media.frame import Frame, size_of
+from pitviper.media.overlay import Mark
+from pitviper.media.panels import Panels
 from pitviper.media.reader import Reader, read
 from pitviper.runtime.graphs import DEFAULT, locate
 from pitviper.tracking.tracker import Model, Result, Tracker
@@ -31,7 +42,10 @@ Step = tuple[Frame, dict[str, Result]]
 
 
 def track(
-    source: Annotated[Path, Argument(help="A video file, or a folder of images.")],
+    source: Annotated[
+        Path | None, Argument(help="A video file, or a folder of images. Leave it out for thermal alone.")
+    ] = None,
+    *,
     box: Annotated[
         list[str],
         Option(metavar="[NAME=]X,Y,W,H", help="The target in the first frame, in pixels. Repeat for more."),
@@ -43,50 +57,63 @@ def track(
             show_default="the source's name + .tracks.csv, in this folder",
         ),
     ] = None,
-    video: Annotated[Path | None, Option(help="Also write an H.264 video with box, score and trail.")] = None,
+    video: Annotated[
+        Path | None, Option(help="Also write an H.264 video with box, score and trail, in each view.")
+    ] = None,
+    thermal: ThermalOption = None,
+    alignment: Annotated[
+        Path | None, Option(help="From `pitviper align`, or a text file with a homography or matching points.")
+    ] = None,
+    split: SplitOption = None,
+    thermal_offset: ThermalOffsetOption = None,
+    thermal_fps: ThermalFpsOption = None,
     model: ModelOption = DEFAULT,
     tau: TauOption = None,
     threads: ThreadsOption = 1,
-    fps: Annotated[
-        float | None, Option(help="Time frames by this rate.", show_default="a video's own; 30 for images")
-    ] = None,
+    fps: FpsOption = None,
     quiet: Annotated[bool, Option("--quiet", help="No progress and no summary.")] = False,
 ) -> None:
     """Follow an object through a video."""
     boxes = parse_boxes(box)
-    out = out or _unused_name(source)
+    if (leading := source or thermal) is None:
+        raise InputError("give a video or a folder of images, or --thermal")
+    if alignment and not (source and (thermal or split)):
+        raise InputError("--alignment needs both cameras: a visible source, with --thermal or --split")
+    out = out or unused_name(leading, "tracks", ".csv")
     if video and video.suffix.lower() not in writer.SUFFIXES:
         raise InputError(f"--video {video} must end in one of {', '.join(writer.SUFFIXES)}")
-    with read(source, fps=fps) as frames:
+    with read(
+        source, fps=fps, thermal=thermal, thermal_fps=thermal_fps, thermal_offset=thermal_offset, split=split
+    ) as frames:
         files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
-        check_outputs(files, [source, *(list_images(source) if source.is_dir() else []), *locate(model).iterdir()])
+        check_outputs(files, [*files_of(source, thermal, alignment), *locate(model).iterdir()])
         if out.suffix.lower() not in KINDS:
             raise InputError(f"--out {out} must end in .csv or .jsonl, or be - for standard output")
         first = next(frames, None)
         if first is None:
-            raise InputError(f"{source} holds no frames")
-        shared = Model(model, threads=threads)
-        trackers = {name: Tracker(shared, tau=tau) for name in boxes}
+            raise InputError(f"{leading} holds no frames")
+        shared, aligned = Model(model, threads=threads), as_alignment(alignment)
+        panels = Panels(aligned, first, _thermal_size(thermal) if thermal and first.thermal is None else None)
+        trackers = {name: Tracker(shared, tau=tau, alignment=alignment) for name in boxes}
         starts = {name: tracker.init(first, boxes[name]) for name, tracker in trackers.items()}
         later = ((frame, {name: one.update(frame) for name, one in trackers.items()}) for frame in frames)
         try:
-            summary = _record(chain([(first, starts)], later), frames, out, video, quiet)
+            summary = _record(chain([(first, starts)], later), frames, out, video, panels, quiet)
         except InputError as error:  # found midway, so not the exit status that says nothing was changed
             raise TyperException(f"{error}; the frames before it are tracked and written") from error
     if not quiet:
         say(summary + (f"; wrote {' and '.join(map(str, files))}" if files else ""))
 
 
-def _unused_name(source: Path) -> Path:
-    """A file that the user did not name is never replaced: two cameras both make DJI_0001.MP4."""
-    stem = source.resolve().stem
-    names = (Path(f"{stem}.tracks{f'-{number}' if number > 1 else ''}.csv") for number in count(1))
-    return next(name for name in names if not name.exists())
+def _thermal_size(thermal: Path) -> Size | None:
+    """Of a stream that starts late, so that one that does not fit is refused before anything is written."""
+    with read(thermal=thermal) as frames:
+        return next((size_of(frame.thermal) for frame in frames if frame.thermal is not None), None)
 
 
-def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None, quiet: bool) -> str:
+def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None, panels: Panels, quiet: bool) -> str:
     """Write each step as it comes, and sum the run up. However it ends, the files are closed whole."""
-    done, doubtful, began, overlay = 0, 0, time.perf_counter(), Overlay()
+    done, doubtful, began = 0, 0, time.perf_counter()
     with ExitStack() as stack:
         if out == STANDARD_OUTPUT:
             rows = TrackWriter(sys.stdout, "jsonl")
@@ -101,7 +128,7 @@ def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None
                 rows.write(frame.index, name, result)
             if film:
                 marks = [Mark(name, one.box, one.score, one.lost) for name, one in results.items()]
-                film.write(overlay.draw(frame.image, marks), frame.time)
+                film.write(panels.draw(frame, marks), frame.time)
             done += 1
             doubtful += any(result.lost for result in results.values())
             advance(done, f"{done / (time.perf_counter() - began):.0f} frames/s")

@@ -1,4 +1,7 @@
-"""Labelled sequences: a folder with `groundtruth.txt`, beside a `video.*` file or the frames as images."""
+"""Labelled sequences: a folder with `groundtruth.txt`, beside its footage.
+
+The footage is a `video.*` file or the frames as images; or `visible` and `thermal`, each a video or a folder.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,20 +10,21 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from pitviper.datasets.tables import read_table
 from pitviper.errors import InputError
 from pitviper.geometry import Floats, Pixels
 from pitviper.media.frame import Frame
 from pitviper.media.reader import read
+from pitviper.tables import read_table
 
 TRUTH = "groundtruth.txt"
-VIDEOS = frozenset(f"video.{suffix}" for suffix in ("avi", "m4v", "mkv", "mov", "mp4", "ts", "webm"))
+SUFFIXES = ("", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".ts", ".webm")
 
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
     folder: Path
-    source: Path
+    source: Path | None
+    thermal: Path | None
     boxes: Floats
     """(N, 4) x, y, w, h, one row a frame. NaN where the target is absent."""
 
@@ -31,7 +35,7 @@ class Sequence:
     def frames(self) -> Iterator[Frame]:
         """The frames, which must be as many as the boxes: one row astray would shift every later label."""
         count = 0
-        for count, frame in enumerate(read(self.source), 1):
+        for count, frame in enumerate(read(self.source, thermal=self.thermal), 1):
             if count <= len(self.boxes):
                 yield frame
         if count != len(self.boxes):
@@ -60,8 +64,13 @@ def find_sequences(root: Path) -> list[Sequence]:
     for truth in sorted(path for path in (*root.glob("*"), *root.glob("*/*")) if path.name.lower() == TRUTH):
         boxes = read_table(truth, 4)
         boxes[~(np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1))] = np.nan
-        videos = [path for path in truth.parent.iterdir() if path.name.lower() in VIDEOS]
-        if len(videos) > 1:
-            raise InputError(f"{truth.parent} holds {len(videos)} videos: keep the one that {TRUTH} describes")
-        found.append(Sequence(truth.parent, videos[0] if videos else truth.parent, boxes))
+        visible, thermal = _footage(truth.parent, "video", "visible"), _footage(truth.parent, "thermal")
+        found.append(Sequence(truth.parent, visible if visible or thermal else truth.parent, thermal, boxes))
     return found
+
+
+def _footage(folder: Path, *stems: str) -> Path | None:
+    found = [path for path in folder.iterdir() if path.stem.lower() in stems and path.suffix.lower() in SUFFIXES]
+    if len(found) > 1:
+        raise InputError(f"{folder} holds {len(found)} videos: keep the one that {TRUTH} describes")
+    return found[0] if found else None

@@ -10,15 +10,16 @@ import numpy as np
 from pitviper.errors import InputError
 from pitviper.evaluation.metrics import Accuracy, accuracy
 from pitviper.geometry import Floats, Pixels, overlap
+from pitviper.media.frame import Frame
 from pitviper.tracking.tracker import Result
 
 
 class Follower(Protocol):
     """`Tracker`, or a peer dressed as one."""
 
-    def init(self, frame: Pixels, box: Iterable[float]) -> object: ...
+    def init(self, frame: Frame | Pixels, box: Iterable[float]) -> object: ...
 
-    def update(self, frame: Pixels) -> Result: ...
+    def update(self, frame: Frame | Pixels) -> Result: ...
 
 
 class Pass(NamedTuple):
@@ -42,7 +43,7 @@ def start_frames(truth: Floats, count: int) -> list[int]:
     return sorted({int(labelled[len(labelled) * share // count]) for share in range(count)})
 
 
-def one_pass(tracker: Follower, frames: Sequence[Pixels], truth: Floats, start: int = 0) -> Pass:
+def one_pass(tracker: Follower, frames: Sequence[Frame | Pixels], truth: Floats, start: int = 0) -> Pass:
     """Track from frame `start` to the end. The first frame counts, with the truth as its box."""
     tracker.init(frames[start], truth[start].tolist())
     began = time.perf_counter()

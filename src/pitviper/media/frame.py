@@ -1,9 +1,10 @@
 """One picture of a video, and the limit on its size."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pitviper.errors import InputError
-from pitviper.geometry import Pixels
+from pitviper.geometry import Heat, Pixels
 
 MAX_SIDE = 16384
 DEFAULT_FPS = 30.0
@@ -11,17 +12,32 @@ DEFAULT_FPS = 30.0
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Frame:
-    """A picture as a player shows it.
+    """One moment, as a player shows it.
 
     Attributes:
-        image: (H, W, 3) BGR bytes.
+        image: (H, W, 3) BGR bytes. None when there is only a thermal camera.
+        thermal: The thermal picture as recorded, in its own pixels: (H, W) numbers of its own
+            depth, or (H, W, 3) BGR bytes. None when there is none for this moment.
         index: Its place in the source, from 0.
         time: Seconds since the source's first frame.
     """
 
-    image: Pixels = field(repr=False)
+    image: Pixels | None = field(repr=False)
+    thermal: Heat | None = field(default=None, repr=False)
     index: int
     time: float
+
+
+class Picture(NamedTuple):
+    """What one stream gives, before it is known as visible or thermal."""
+
+    pixels: Heat
+    number: int
+    time: float
+
+
+def size_of(picture: Heat) -> tuple[int, int]:
+    return picture.shape[1], picture.shape[0]
 
 
 def check_size(name: object, width: int, height: int) -> None:

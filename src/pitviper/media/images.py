@@ -1,15 +1,16 @@
-"""A folder of images, read as a video."""
+"""A folder of images, or the pages of one, read as a video."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from pitviper.errors import InputError
-from pitviper.geometry import Pixels
-from pitviper.media.frame import Frame, check_size
+from pitviper.geometry import Heat, Pixels
+from pitviper.media.frame import DEFAULT_FPS, Picture, check_size
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 
@@ -26,28 +27,72 @@ def list_images(folder: Path) -> list[Path]:
     return sorted(found, key=natural_order)
 
 
-def load_image(path: Path) -> Pixels:
-    """(H, W, 3) BGR bytes, turned as its EXIF tag says."""
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    """An image, turned as its EXIF tag says."""
     try:
         with Image.open(path) as stored:
             check_size(path, *stored.size)
             ImageOps.exif_transpose(stored, in_place=True)
-            if stored.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
-                return np.dstack([(np.asarray(stored) >> 8).astype(np.uint8)] * 3)
-            packed = bytearray(stored.convert("RGB").tobytes("raw", "BGR"))
-            return np.frombuffer(packed, np.uint8).reshape(stored.height, stored.width, 3)
+            yield stored
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path} as an image: {error}") from error
 
 
+def _bgr(stored: Image.Image) -> Pixels:
+    if stored.mode.startswith("I;16"):  # Pillow would clip these to 255, not scale them
+        return np.dstack([(np.asarray(stored) >> 8).astype(np.uint8)] * 3)
+    packed = bytearray(stored.convert("RGB").tobytes("raw", "BGR"))
+    return np.frombuffer(packed, np.uint8).reshape(stored.height, stored.width, 3)
+
+
+def _heat(stored: Image.Image) -> Heat:
+    return np.array(stored) if stored.mode[0] in "IF" or stored.mode == "L" else _bgr(stored)
+
+
+def load_image(path: Path) -> Pixels:
+    """(H, W, 3) BGR bytes."""
+    with _opened(path) as stored:
+        return _bgr(stored)
+
+
+def load_heat(path: Path) -> Heat:
+    """A thermal picture, with all the depth that it was stored in."""
+    with _opened(path) as stored:
+        return _heat(stored)
+
+
 class ImageFolder:
-    def __init__(self, folder: Path, fps: float) -> None:
+    """`timed` says that a frame rate was given."""
+
+    def __init__(self, folder: Path, fps: float | None) -> None:
         self._paths = list_images(folder)
         if not self._paths:
             raise InputError(f"{folder} holds no images ({', '.join(sorted(SUFFIXES))})")
-        self.fps = fps
+        self.fps, self.timed = fps or DEFAULT_FPS, fps is not None
         self.count: int | None = len(self._paths)
+        self.seconds: float | None = len(self._paths) / self.fps
 
-    def frames(self, start: int) -> Generator[Frame]:
+    def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         for index in range(start, len(self._paths)):
-            yield Frame(image=load_image(self._paths[index]), index=index, time=index / self.fps)
+            yield Picture((load_heat if thermal else load_image)(self._paths[index]), index, index / self.fps)
+
+
+class ImageStack:
+    """A TIFF file whose pages are the frames. FFmpeg would read only the first."""
+
+    SUFFIXES = (".tif", ".tiff")
+
+    def __init__(self, path: Path, fps: float | None) -> None:
+        self._path, self.fps, self.timed = path, fps or DEFAULT_FPS, fps is not None
+        with _opened(path) as stored:
+            self._pages: int = getattr(stored, "n_frames", 1)
+        self.count: int | None = self._pages
+        self.seconds: float | None = self._pages / self.fps
+
+    def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
+        with _opened(self._path) as stored:
+            for index in range(start, self._pages):
+                stored.seek(index)
+                check_size(self._path, *stored.size)
+                yield Picture((_heat if thermal else _bgr)(stored), index, index / self.fps)

@@ -1,98 +1,100 @@
-"""ADTrack's visible stream, sized for a CPU.
+"""ADTrack: a visible and a thermal stream, a fixed and an updated template, and a head at several depths.
 
 Ding et al., "Adaptive Depth Lightweight RGB-T Tracking with Holistic Token Routing", CVPR 2026.
-Template and search tokens pass ViT blocks together, and one head predicts at several depths.
-The paper leaves open which depths; they are a setting. docs/adtrack.md lists the differences.
+In each stream, template and search tokens pass ViT blocks together. The streams share their
+weights, so one alone is a tracker too, for either camera. docs/adtrack.md lists what the paper
+leaves open, and where the shipped size differs.
 
-Crops are (B, H, W, 3) BGR bytes. Boxes are (B, 4) centre x, centre y, width and height, in
-pixels of their crop.
+Crops are (B, H, W, 3) BGR bytes; a thermal one is grey. Two streams lie along the batch, the
+visible one first. Boxes are (B, 4) centre x, centre y, width and height, in pixels of their crop.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from pitviper.nets import parts
 from pitviper.nets.blocks import Block
-from pitviper.nets.head import DETAIL_CHANNELS, Head, Prediction, Template
-from pitviper.nets.stem import COARSE_CHANNELS, FINE_CHANNELS, Stem
-
-PATCH = 2 * parts.STRIDE
-
-
-@dataclass(frozen=True)
-class Settings:
-    template_size: int = 64
-    search_size: int = 128
-    width: int = 128
-    heads: int = 2
-    hidden: int = 384
-    head_channels: int = 48
-    exits: tuple[int, ...] = (1, 2, 4)
-    """The head runs after these blocks. The last is the network's depth."""
-    tau: float = 0.75
-    """The exit threshold that the loss trains for."""
-
-    @property
-    def target_side(self) -> float:
-        """A target's size in both crops, as `geometry.side` measures it."""
-        return self.template_size / 2
+from pitviper.nets.embedding import ConvEmbedding, PatchEmbedding
+from pitviper.nets.head import Head, Prediction, Template
+from pitviper.nets.interaction import Interaction
+from pitviper.nets.settings import PATCH, Settings
 
 
 class ADTrack(nn.Module):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        width = settings.width
-        self.stem = Stem()
-        self.patches = nn.Conv2d(COARSE_CHANNELS, width, 2, 2)
-        self.fine = nn.Conv2d(FINE_CHANNELS, DETAIL_CHANNELS, 2, 2)
-        self.coarse = nn.Conv2d(COARSE_CHANNELS, DETAIL_CHANNELS, 1)
+        width, plain = settings.width, settings.stem == "patches"
+        self.embedding = PatchEmbedding(width) if plain else ConvEmbedding(width)
         self.template_position = nn.Parameter(_positions(settings.template_size // PATCH, width))
         self.search_position = nn.Parameter(_positions(settings.search_size // PATCH, width))
         self.foreground = nn.Parameter(0.5 * torch.randn(width))
-        self.blocks = nn.ModuleList(Block(width, settings.heads, settings.hidden) for _ in range(settings.exits[-1]))
-        self.head = Head(width, settings.head_channels, settings.target_side)
-        with torch.no_grad():  # the stem's features are all positive: start blind to their common part
-            self.fine.weight -= 0.7 * self.fine.weight.mean((2, 3), keepdim=True)
-            for conv in (self.patches, self.fine, self.coarse):
-                conv.weight -= conv.weight.mean((1, 2, 3), keepdim=True)
-
-    def _embed(self, crop: Tensor) -> tuple[Tensor, Tensor]:
-        fine, coarse = self.stem(crop)
-        detail = self.fine(fine) + self.coarse(coarse)
-        return self.patches(coarse).flatten(2).mT, detail.flatten(2).mT
+        self.updated_mark = nn.Parameter(torch.zeros(width))
+        self.camera_marks = nn.Parameter(torch.zeros(2, width))
+        self.blocks = nn.ModuleList(
+            Block(width, settings.heads, settings.hidden, nn.GELU() if plain else nn.ReLU())
+            for _ in range(settings.exits[-1])
+        )
+        self.head = Head(settings)
+        self.interactions = nn.ModuleDict(
+            {str(layer): Interaction(width, settings.routers, settings.direction) for layer in settings.interactions}
+        )
 
     def embed_template(self, crop: Tensor, box: Tensor) -> Template:
-        tokens, detail = self._embed(crop)
-        size = self.settings.template_size
+        tokens, detail = self.embedding(crop)
+        size, stride = self.settings.template_size, self.settings.stride
         tokens = tokens + self.template_position + _coverage(box, size // PATCH)[..., None] * self.foreground
-        layout = parts.lay_out(box, size // parts.STRIDE, self.settings.search_size // parts.STRIDE)
-        return Template(tokens, detail, box[:, 2:], layout)
+        layout = parts.lay_out(box, size // stride, self.settings.search_size // stride, stride)
+        return Template(tokens, detail, box[:, 2:], *layout)
 
-    def embed_search(self, crop: Tensor, template: Template) -> tuple[Tensor, Tensor]:
-        """The first block's input, and the search crop's detail for the head."""
-        tokens, detail = self._embed(crop)
-        return torch.cat([template.tokens, tokens + self.search_position], 1), detail
+    def embed_search(self, crop: Tensor, templates: Sequence[Template], paired: bool) -> tuple[Tensor, Tensor]:
+        """The first block's input, and the search crop's detail for the head. The fixed template comes first."""
+        searched, detail = self.embedding(crop)
+        fixed, *updated = (template.tokens for template in templates)
+        tokens = torch.cat([fixed, *(one + self.updated_mark for one in updated), searched + self.search_position], 1)
+        if paired:
+            tokens = tokens + self.camera_marks.repeat_interleave(len(tokens) // 2, 0)[:, None]
+        return tokens, detail
 
-    def advance(self, tokens: Tensor, stage: int) -> Tensor:
-        """Run the blocks that lead up to exit number `stage`."""
+    def layer(self, tokens: Tensor, number: int, paired: bool) -> Tensor:
+        """Run one layer, counted from 1."""
+        block = self.blocks[number - 1]
+        passed: Tensor
+        if paired and str(number) in self.interactions:
+            template_count = self.settings.templates * len(self.template_position)
+            passed = self.interactions[str(number)](block, tokens, template_count)
+        else:
+            passed = block(tokens)
+        return passed
+
+    def advance(self, tokens: Tensor, stage: int, paired: bool) -> Tensor:
+        """Run the layers that lead up to exit number `stage`."""
         depths = (0, *self.settings.exits)
-        for index in range(depths[stage], depths[stage + 1]):
-            tokens = self.blocks[index](tokens)
+        for number in range(depths[stage] + 1, depths[stage + 1] + 1):
+            tokens = self.layer(tokens, number, paired)
         return tokens
 
-    def forward(
-        self, template_crop: Tensor, template_box: Tensor, search_crop: Tensor, stages: int | None = None
-    ) -> list[Prediction]:
-        """One prediction for each exit, or for the first `stages` of them."""
-        template = self.embed_template(template_crop, template_box)
-        tokens, detail = self.embed_search(search_crop, template)
+    def forward(self, crops: Tensor, boxes: Tensor, search: Tensor, stages: int | None = None) -> list[Prediction]:
+        """One prediction for each exit, or for the first `stages` of them.
+
+        Args:
+            crops: (2, cameras, B, H, W, 3): the fixed templates, and the updated ones.
+            boxes: (2, B, 4), their boxes.
+            search: (cameras, B, H, W, 3).
+            stages: Where to cut the network off.
+        """
+        cameras = len(search)
+        templates = [
+            self.embed_template(crops[index].flatten(0, 1), boxes[index].repeat(cameras, 1))
+            for index in range(self.settings.templates)
+        ]
+        tokens, detail = self.embed_search(search.flatten(0, 1), templates, cameras == 2)
         predictions = []
         for stage in range(stages or len(self.settings.exits)):
-            tokens = self.advance(tokens, stage)
-            predictions.append(self.head(tokens, detail, template))
+            tokens = self.advance(tokens, stage, cameras == 2)
+            predictions.append(self.head(tokens, detail, templates, cameras == 2))
         return predictions
 
 

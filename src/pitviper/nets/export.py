@@ -1,4 +1,7 @@
-"""From a network to a float32 model folder: one ONNX graph for the template, and one for each stage."""
+"""From a network to a float32 model folder: one ONNX graph for the template, and two for each stage.
+
+One of a stage's graphs takes one camera, and the other takes both.
+"""
 
 import logging
 import warnings
@@ -11,12 +14,12 @@ from torch import Tensor, nn
 
 from pitviper.nets.adtrack import ADTrack
 from pitviper.nets.head import Template
-from pitviper.nets.losses import LABEL_SUM
-from pitviper.nets.parts import Layout
+from pitviper.nets.losses import label_sum
+from pitviper.nets.settings import Settings
 from pitviper.runtime.manifest import ExitRule, Manifest, Stage, write_manifest
 
 OPSET = 18
-TEMPLATE_NAMES = ("template_tokens", "template_detail", "template_size", *Layout._fields)
+FIELDS = len(Template._fields)
 
 
 class _TemplateGraph(nn.Module):
@@ -25,20 +28,20 @@ class _TemplateGraph(nn.Module):
         self.network = network
 
     def forward(self, crop: Tensor, box: Tensor) -> tuple[Tensor, ...]:
-        tokens, detail, size, layout = self.network.embed_template(crop, box)
-        return tokens, detail, size, *layout
+        return tuple(self.network.embed_template(crop, box))
 
 
 class _StageGraph(nn.Module):
-    def __init__(self, network: ADTrack, stage: int) -> None:
+    def __init__(self, network: ADTrack, stage: int, paired: bool) -> None:
         super().__init__()
-        self.network, self.stage = network, stage
+        self.network, self.stage, self.paired = network, stage, paired
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        template = Template(inputs[0], inputs[1], inputs[2], Layout(*inputs[3:6]))
-        tokens, detail = inputs[6:] if self.stage else self.network.embed_search(inputs[6], template)
-        tokens = self.network.advance(tokens, self.stage)
-        logits, boxes, _ = self.network.head(tokens, detail, template)
+        network, count = self.network, self.network.settings.templates * FIELDS
+        templates = [Template(*inputs[start : start + FIELDS]) for start in range(0, count, FIELDS)]
+        tokens, detail = inputs[count:] if self.stage else network.embed_search(inputs[count], templates, self.paired)
+        tokens = network.advance(tokens, self.stage, self.paired)
+        logits, boxes, _ = network.head(tokens, detail, templates, self.paired)
         return (logits.sigmoid(), boxes, tokens, detail)[: 3 if self.stage else 4]
 
 
@@ -49,26 +52,46 @@ def export_float(network: ADTrack, folder: Path) -> None:
         "template": torch.zeros(1, settings.template_size, settings.template_size, 3, dtype=torch.uint8),
         "box": torch.full((1, 4), settings.target_side),
     }
-    template = _export(_TemplateGraph(network), start, TEMPLATE_NAMES, folder / "template.onnx")
-    carried = {"search": torch.zeros(1, settings.search_size, settings.search_size, 3, dtype=torch.uint8)}
-    stages, known = [], dict[str, Tensor]()
-    for index, depth in enumerate(settings.exits):
-        stages.append(Stage(graph=f"stage{index + 1}.onnx", depth=depth))
-        names = ("scores", "boxes", f"tokens{depth}", "detail")
-        known |= _export(_StageGraph(network, index), template | carried, names, folder / stages[-1].graph)
-        carried = {name: known[name] for name in names[2:]}
+    names = tuple(f"template_{field}" for field in Template._fields)
+    template = _export(_TemplateGraph(network), start, names, folder / "template.onnx")
     manifest = Manifest(
         network="adtrack",
         precision="float32",
         template_size=settings.template_size,
         search_size=settings.search_size,
         target_side=settings.target_side,
-        full_peak=round(LABEL_SUM, 3),
+        full_peak=round(label_sum(settings), 3),
+        templates=settings.templates,
         template_graph="template.onnx",
-        stages=tuple(stages),
-        exit=ExitRule(tau=settings.tau),
+        stages=_export_stages(network, template, 1, folder),
+        paired_stages=_export_stages(network, template, 2, folder),
+        exit=exit_rule(settings),
     )
     write_manifest(manifest, folder)
+
+
+def exit_rule(settings: Settings) -> ExitRule:
+    """The rule that a network was trained for."""
+    rule = ExitRule(tau=settings.tau, radius=settings.exit_radius)
+    return rule.model_copy(update={"least_score": 0}) if settings.exit_rule == "paper" else rule
+
+
+def _export_stages(network: ADTrack, template: Mapping[str, Tensor], cameras: int, folder: Path) -> tuple[Stage, ...]:
+    settings = network.settings
+    templates = {
+        name.replace("template", role): torch.cat([value] * cameras)
+        for role in ("template", "updated")[: settings.templates]
+        for name, value in template.items()
+    }
+    carried = {"search": torch.zeros(cameras, settings.search_size, settings.search_size, 3, dtype=torch.uint8)}
+    stages, known = [], dict[str, Tensor]()
+    for index, depth in enumerate(settings.exits):
+        stages.append(Stage(graph=f"{'paired' if cameras == 2 else 'stage'}{index + 1}.onnx", depth=depth))
+        names = ("scores", "boxes", f"tokens{depth}", "detail")
+        module = _StageGraph(network, index, cameras == 2)
+        known |= _export(module, templates | carried, names, folder / stages[-1].graph)
+        carried = {name: known[name] for name in names[2:]}
+    return tuple(stages)
 
 
 def _export(module: nn.Module, inputs: Mapping[str, Tensor], names: tuple[str, ...], path: Path) -> dict[str, Tensor]:
@@ -92,5 +115,8 @@ def _export(module: nn.Module, inputs: Mapping[str, Tensor], names: tuple[str, .
     # The exporter notes stack traces here, with the paths of the machine that ran it.
     for noted in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del noted.metadata_props[:]
+    read = {name for node in graph.node for name in node.input}
+    for unread in [value for value in graph.input if value.name not in read]:
+        graph.input.remove(unread)
     onnx.save(model, path)
     return outputs

@@ -6,6 +6,7 @@ side of the score map. Boxes are centre x, centre y, width and height, in search
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,14 +14,25 @@ from torch.nn import functional as F
 
 from pitviper.nets import parts
 from pitviper.nets.head import Prediction
+from pitviper.nets.settings import Settings
 
-LABEL_SIGMA = 5.0
-"""Pixels. Sharp enough that a peak's 3x3 cells hold over nine tenths of the label."""
-LABEL_SUM = 2 * math.pi * (LABEL_SIGMA / parts.STRIDE) ** 2
+LABEL_SIGMA = 0.625
+"""Cells. Sharp enough that a peak's 3x3 cells hold over nine tenths of the label."""
 PART_SHARPNESS = 12.0
 
 
-def peak_share(scores: Tensor, radius: int = 1) -> Tensor:
+class Truth(NamedTuple):
+    box: Tensor  # (B, 4)
+    present: Tensor  # (B,): 1 where the target is in the search crop, else 0
+    matchable: Tensor  # (streams, B): 1 where a stream sees the target's parts in their places in its box, else 0
+
+
+def label_sum(settings: Settings) -> float:
+    """What a perfect score map adds up to."""
+    return 1.0 if settings.exit_rule == "paper" else 2 * math.pi * LABEL_SIGMA**2
+
+
+def peak_share(scores: Tensor, radius: int) -> Tensor:
     """(B,) share of each (S, S) score map within `radius` cells of its peak. The paper's r has radius 0."""
     side = 2 * radius + 1
     around = F.avg_pool2d(scores[:, None], side, 1, radius, divisor_override=1).flatten(1)
@@ -48,42 +60,40 @@ def _area(size: Tensor) -> Tensor:
     return size[:, 0] * size[:, 1]
 
 
-def gaussian_label(box: Tensor, cells: int) -> Tensor:
+def gaussian_label(box: Tensor, cells: int, stride: int) -> Tensor:
     """(B, S, S) closeness of each cell to the box's centre."""
-    distance = parts.cell_centres(cells, parts.STRIDE, box.device) - box[:, :2, None]
+    distance = (parts.cell_centres(cells, stride, box.device) - box[:, :2, None]) / stride
     x, y = (-0.5 * (distance / LABEL_SIGMA) ** 2).exp().unbind(1)
     return y[:, :, None] * x[:, None, :]
 
 
-def adtrack_loss(
-    predictions: list[Prediction], box: Tensor, present: Tensor, rigid: Tensor, tau: float
-) -> tuple[Tensor, Tensor]:
-    """The mean loss over the exits that ran, and each exit's mean overlap at its peak.
+def nearest_cell(closeness: Tensor) -> Tensor:
+    """(B, S, S) 1 at each map's highest cell. The paper's max / sum passes 0.75 only on a label as sharp as this."""
+    flat = closeness.flatten(1)
+    return torch.zeros_like(flat).scatter(1, flat.argmax(1, keepdim=True), 1).view_as(closeness)
 
-    Args:
-        predictions: One for each exit up to the cut-off. The last gives r*.
-        box: (B, 4) true boxes.
-        present: (B,) 1 where the target is in the search crop, else 0.
-        rigid: (B,) 1 where the target's parts kept their places in its box, else 0.
-        tau: The exit threshold.
-    """
-    cells = predictions[0].logits.shape[-1]
-    truth = box[:, :, None, None]
-    label = gaussian_label(box, cells) * present[:, None, None]
-    near = label / (label.sum((1, 2), keepdim=True) + 1e-6)
-    places = parts.part_weights(box, cells)[:, 1:-1, 1:-1] * (present * rigid)[:, None, None, None]
-    final = peak_share(predictions[-1].logits.detach().sigmoid())
+
+def adtrack_loss(predictions: list[Prediction], truth: Truth, settings: Settings) -> tuple[Tensor, Tensor]:
+    """The mean loss over the exits that ran, and each exit's mean overlap at its peak. The last exit gives r*."""
+    box, present = truth.box[:, :, None, None], truth.present[:, None, None]
+    cells, radius = predictions[0].logits.shape[-1], settings.exit_radius
+    closeness = gaussian_label(truth.box, cells, settings.stride)
+    label = present * (nearest_cell(closeness) if settings.exit_rule == "paper" else closeness)
+    near = present * closeness / (closeness.sum((1, 2), keepdim=True) + 1e-6)
+    places = parts.part_weights(truth.box, cells, settings.stride)[:, 1:-1, 1:-1]
+    places = places * (truth.present * truth.matchable)[:, :, None, None, None]
+    final = peak_share(predictions[-1].logits.detach().sigmoid(), radius)
 
     losses, overlaps = [], []
     for logits, boxes, similarity in predictions:
-        iou, giou = box_overlaps(boxes, truth)
+        iou, giou = box_overlaps(boxes, box)
         score = F.binary_cross_entropy_with_logits(logits, label * iou.detach(), reduction="none").sum((1, 2))
-        error = ((boxes - truth).abs() / truth[:, 2:].repeat(1, 2, 1, 1)).mean(1)
+        error = ((boxes - box).abs() / box[:, 2:].repeat(1, 2, 1, 1)).mean(1)
         regression = (near * (2 * (1 - giou) + 2 * error)).sum((1, 2))
-        inner = similarity.float().view(len(box), parts.SIDE, parts.SIDE, -1)[:, 1:-1, 1:-1]
-        matching = -(places * (PART_SHARPNESS * inner).log_softmax(-1)).sum(-1).mean((1, 2))
-        calibration = exit_loss(peak_share(logits.sigmoid()), final, tau)
+        inner = similarity.float().view(*truth.matchable.shape, parts.SIDE, parts.SIDE, -1)[:, :, 1:-1, 1:-1]
+        matching = -(places * (PART_SHARPNESS * inner).log_softmax(-1)).sum(-1).mean((0, 2, 3))
+        calibration = exit_loss(peak_share(logits.sigmoid(), radius), final, settings.tau)
         losses.append((0.5 * score + 1.5 * regression + 0.3 * matching + 0.5 * calibration).mean())
         at_peak = iou.detach().flatten(1).gather(1, logits.flatten(1).argmax(1, keepdim=True))[:, 0]
-        overlaps.append((at_peak * present).sum() / present.sum().clamp(min=1))
+        overlaps.append((at_peak * truth.present).sum() / truth.present.sum().clamp(min=1))
     return torch.stack(losses).mean(), torch.stack(overlaps)

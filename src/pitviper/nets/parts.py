@@ -6,22 +6,11 @@ and P is 6. Every resampling is a product with a matrix that depends on the box 
 the matrices are made once for each template.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-STRIDE = 8
 SIDE = 6
-
-
-class Layout(NamedTuple):
-    """Where a template's parts lie."""
-
-    sampler: Tensor  # (B, P * P, T * T): template cells to parts
-    rows: Tensor  # (B, P, S, S): moves the maps of one row of parts to the target's centre
-    columns: Tensor  # (B, P, S, S): likewise for one column of parts
 
 
 def cell_centres(count: int, stride: int, device: torch.device) -> Tensor:
@@ -33,39 +22,40 @@ def part_offsets(box: Tensor) -> Tensor:
     return box[:, 2:, None] * (torch.arange(SIDE, device=box.device) - (SIDE - 1) / 2) / (SIDE - 2)
 
 
-def interpolation(points: Tensor, count: int) -> Tensor:
+def interpolation(points: Tensor, count: int, stride: int) -> Tensor:
     """(..., count) linear weights of a row of cells at (...) pixel positions. Zero beyond the row."""
-    return F.relu(1 - (points[..., None] - cell_centres(count, STRIDE, points.device)).abs() / STRIDE)
+    return F.relu(1 - (points[..., None] - cell_centres(count, stride, points.device)).abs() / stride)
 
 
-def part_weights(box: Tensor, count: int) -> Tensor:
+def part_weights(box: Tensor, count: int, stride: int) -> Tensor:
     """(B, P, P, count * count) bilinear weights of a map's cells at the parts of each box."""
-    x, y = interpolation(box[:, :2, None] + part_offsets(box), count).unbind(1)
+    x, y = interpolation(box[:, :2, None] + part_offsets(box), count, stride).unbind(1)
     return (y[:, :, None, :, None] * x[:, None, :, None, :]).flatten(3)
 
 
-def lay_out(box: Tensor, template_cells: int, search_cells: int) -> Layout:
-    reads = part_offsets(box)[..., None] + cell_centres(search_cells, STRIDE, box.device)
-    columns, rows = interpolation(reads, search_cells).unbind(1)
-    return Layout(part_weights(box, template_cells).flatten(1, 2), rows, columns.mT)
+def lay_out(box: Tensor, template_cells: int, search_cells: int, stride: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Where a template's parts lie.
 
-
-def similarity(template: Tensor, search: Tensor, layout: Layout) -> Tensor:
-    """(B, P * P, S * S) cosines between the parts of a (B, T * T, C) map and a (B, S * S, C) map."""
-    parts = layout.sampler @ template
-    return unit(parts) @ unit(search).mT
+    Returns:
+        sampler: (B, P * P, T * T), from template cells to parts.
+        rows: (B, P, S, S), which moves the maps of one row of parts to the target's centre.
+        columns: (B, P, S, S), likewise for one column of parts.
+    """
+    reads = part_offsets(box)[..., None] + cell_centres(search_cells, stride, box.device)
+    columns, rows = interpolation(reads, search_cells, stride).unbind(1)
+    return part_weights(box, template_cells, stride).flatten(1, 2), rows, columns.mT
 
 
 def unit(x: Tensor) -> Tensor:
     return x / ((x * x).sum(-1, keepdim=True) + 1e-4).sqrt()
 
 
-def centred(maps: Tensor, layout: Layout) -> Tensor:
+def centred(maps: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """Move each part's map by the part's offset, so that all of them peak at the target's centre.
 
     Their sum is then a plain cross-correlation, and the way their peaks spread tells the
     change of size, whatever the shape of the box.
     """
-    cells = layout.rows.shape[-1]
+    cells = rows.shape[-1]
     grid = maps.view(-1, SIDE, SIDE, cells, cells)
-    return (layout.rows[:, :, None] @ grid @ layout.columns[:, None]).view(maps.shape)
+    return (rows[:, :, None] @ grid @ columns[:, None]).view(maps.shape)

@@ -11,7 +11,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from pitviper.errors import InputError
-from pitviper.nets.adtrack import ADTrack, Settings
+from pitviper.nets.adtrack import ADTrack
+from pitviper.nets.embedding import ConvEmbedding
+from pitviper.nets.settings import Settings
 from pitviper.nets.stem import PRETRAINED
 
 FORMAT = 1
@@ -19,14 +21,25 @@ FILE_NAME = "weights.safetensors"
 
 
 def fresh_network(settings: Settings) -> ADTrack:
-    """An untrained network on the pretrained stem, which is downloaded once (47 MB)."""
+    """An untrained network. A ResNet stem is pretrained, and downloaded once (47 MB)."""
     network = ADTrack(settings)
+    if not isinstance(network.embedding, ConvEmbedding):
+        return network
     try:
         resnet = hf_hub_download(PRETRAINED, "model.safetensors")
     except OSError as error:
         raise InputError(f"cannot download {PRETRAINED}; --from adtrack needs no download") from error
-    network.stem.load_resnet(load_file(resnet))
+    network.embedding.stem.load_resnet(load_file(resnet))
     return network
+
+
+def reshaped(network: ADTrack, settings: Settings) -> ADTrack:
+    """A network with other settings, that has all of this one's weights which fit it."""
+    other = ADTrack(settings)
+    shapes = {name: value.shape for name, value in other.state_dict().items()}
+    fitting = {name: value for name, value in network.state_dict().items() if shapes.get(name) == value.shape}
+    other.load_state_dict(fitting, strict=False)
+    return other
 
 
 def save_network(network: ADTrack, path: Path) -> None:

@@ -5,7 +5,7 @@ each takes its inputs from the crop and from what earlier graphs gave.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Floats, Pixels, centre
+from pitviper.geometry import Box, Floats, Pixels, centre_and_size
 from pitviper.runtime.manifest import read_manifest
 
 SHIPPED = Path(__file__).parent.parent / "models"
@@ -66,37 +66,67 @@ class Graph:
         return dict(zip(self.outputs, values, strict=True))
 
 
+def template_feed(fixed: Sequence[Tensors], updated: Sequence[Tensors]) -> Tensors:
+    """What the stages take, from what the template graph gave for each camera."""
+    return {
+        name.replace("template", role, 1): np.concatenate([camera[name] for camera in cameras])
+        for role, cameras in (("template", fixed), ("updated", updated))
+        for name in cameras[0]
+    }
+
+
 class Graphs:
-    """All the graphs of a model, with its manifest."""
+    """All the graphs of a model, with its manifest. Those for two cameras load when they are first needed."""
 
     def __init__(self, model: str | os.PathLike[str], threads: int) -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-        folder = locate(model)
-        self.manifest = read_manifest(folder)
-        self._template = Graph(folder / self.manifest.template_graph, threads)
-        self._stages = [(Graph(folder / stage.graph, threads), stage.depth) for stage in self.manifest.stages]
-        self._check_wiring()
+        self._folder, self._threads = locate(model), threads
+        self.manifest = read_manifest(self._folder)
+        self._template, size = Graph(self._folder / self.manifest.template_graph, threads), self.manifest.template_size
+        _check_inputs(self._template, {"template": [1, size, size, 3], "box": [1, 4]})
+        self._stages: dict[int, list[tuple[Graph, int]]] = {}
+        self.stages(1)
 
-    def _check_wiring(self) -> None:
-        template, search = self.manifest.template_size, self.manifest.search_size
-        known: Shapes = {"template": [1, template, template, 3], "box": [1, 4], "search": [1, search, search, 3]}
-        for graph in (self._template, *(graph for graph, _ in self._stages)):
-            for name, shape in graph.inputs.items():
-                if known.get(name) != shape:
-                    raise InputError(f"{graph.path} does not fit its manifest: it needs {name} of shape {shape}")
-            if graph is not self._template and not {"scores", "boxes"} <= graph.outputs.keys():
+    def stages(self, cameras: int) -> list[tuple[Graph, int]]:
+        """Each stage's graph and depth, for one camera or two."""
+        if cameras not in self._stages:
+            listed = self.manifest.stages if cameras == 1 else self.manifest.paired_stages
+            if not listed:
+                raise InputError(f"the model {self._folder} takes one camera at a time")
+            loaded = [(Graph(self._folder / stage.graph, self._threads), stage.depth) for stage in listed]
+            self._check_wiring([graph for graph, _ in loaded], cameras)
+            self._stages[cameras] = loaded
+        return self._stages[cameras]
+
+    def _check_wiring(self, stages: list[Graph], cameras: int) -> None:
+        known: Shapes = {"search": [cameras, self.manifest.search_size, self.manifest.search_size, 3]}
+        for role in ("template", "updated")[: self.manifest.templates]:
+            for name, (_, *shape) in self._template.outputs.items():
+                known[name.replace("template", role, 1)] = [cameras, *shape]
+        for graph in stages:
+            _check_inputs(graph, known)
+            if not {"scores", "boxes"} <= graph.outputs.keys():
                 raise InputError(f"{graph.path} does not fit its manifest: a stage must give scores and boxes")
             known |= graph.outputs
 
     def embed(self, crop: Pixels, box: Box) -> Tensors:
         """What the stages need to know of a template crop and the target's box in it."""
-        boxes = np.array([[*centre(box), box.w, box.h]], np.float32)
-        return self._template({"template": crop[None], "box": boxes})
+        return self._template(template_inputs(crop, box))
 
-    def exits(self, crop: Pixels, template: Tensors) -> Iterator[Exit]:
-        """Each stage's prediction for a search crop. A stage runs only when it is asked for."""
-        known = {**template, "search": crop[None]}
-        for graph, depth in self._stages:
+    def exits(self, crops: Pixels, templates: Tensors) -> Iterator[Exit]:
+        """Each stage's prediction for (cameras, H, W, 3) search crops. A stage runs only when it is asked for."""
+        known = {**templates, "search": crops}
+        for graph, depth in self.stages(len(crops)):
             known.update(graph(known))
             yield Exit(known["scores"][0], known["boxes"][0], depth)
+
+
+def template_inputs(crop: Pixels, box: Box) -> Tensors:
+    return {"template": crop[None], "box": np.array([centre_and_size(box)], np.float32)}
+
+
+def _check_inputs(graph: Graph, known: Shapes) -> None:
+    for name, shape in graph.inputs.items():
+        if known.get(name) != shape:
+            raise InputError(f"{graph.path} does not fit its manifest: it needs {name} of shape {shape}")

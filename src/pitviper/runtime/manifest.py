@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from pitviper.errors import InputError
+from pitviper.records import read_record, write_record
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -16,10 +17,6 @@ CropSize = Annotated[int, Field(ge=16, le=1024)]
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class _Versioned(BaseModel):
-    format: int
 
 
 class Stage(_Frozen):
@@ -53,6 +50,10 @@ class Tuning(_Frozen):
     """A lost target is taken back away from its last place only at this score."""
     least_side: Annotated[float, Field(ge=0)] = 16
     """Pixels. A smaller target is searched for as widely as one of this size."""
+    update_frames: Annotated[int, Field(ge=1)] = 15
+    """The updated template is taken again after this many frames, at the first one that is sure enough."""
+    update_score: Share = 0.65
+    """That is, with at least this score."""
 
 
 class Manifest(_Frozen):
@@ -65,27 +66,22 @@ class Manifest(_Frozen):
     """A target's size in both crops, as `geometry.side` measures it."""
     full_peak: Annotated[float, Field(gt=0)]
     """What the 3x3 cells of a perfect peak in the score map add up to. A score is a share of this."""
+    templates: Annotated[int, Field(ge=1, le=2)] = 1
+    """With 2, the stages also take an updated template."""
     template_graph: str
     stages: Annotated[tuple[Stage, ...], Field(min_length=1)]
+    """For one camera, visible or thermal."""
+    paired_stages: tuple[Stage, ...] = ()
+    """For both cameras together."""
     exit: ExitRule = ExitRule()
     tuning: Tuning = Tuning()
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / FILE_NAME
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        version = _Versioned.model_validate_json(text).format
-        if version > FORMAT:
-            raise InputError(f"{path} has format {version}: it needs a newer pitviper")
-        return Manifest.model_validate_json(text)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "the file"
-        raise InputError(f"{path} is not a valid manifest: {place}: {problem['msg']}") from error
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"{folder} is not a model folder: cannot read {FILE_NAME} as UTF-8 text") from error
+    if not (folder / FILE_NAME).is_file():
+        raise InputError(f"{folder} is not a model folder: it has no {FILE_NAME}")
+    return read_record(folder / FILE_NAME, Manifest, "manifest", FORMAT)
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    (folder / FILE_NAME).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    write_record(folder / FILE_NAME, manifest)

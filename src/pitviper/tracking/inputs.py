@@ -6,38 +6,60 @@ from collections.abc import Iterable
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Pixels
-from pitviper.media.frame import Frame, check_size
+from pitviper.geometry import Box, Heat, Pixels
+from pitviper.media.frame import Frame, check_size, size_of
 
 LEAST_EXTENT = 1.0
 
 
-def as_image(frame: Frame | Pixels, rgb: bool) -> Pixels:
-    """(H, W, 3) BGR bytes, without a copy, from a frame or an array of one, three or four channels."""
+def as_pictures(frame: Frame | Pixels | None, thermal: Heat | None, rgb: bool) -> tuple[Pixels | None, Heat | None]:
+    """The visible and the thermal picture, without copies. At least one is there. `rgb` is about plain arrays."""
+    own = frame if isinstance(frame, Frame) else None
     image = frame.image if isinstance(frame, Frame) else frame
-    if not isinstance(image, np.ndarray):
-        raise InputError(f"a frame must be a NumPy array or come from pitviper.read, not {type(image).__name__}")
-    if image.dtype != np.uint8:
-        raise InputError(f"a frame must hold uint8 values, not {image.dtype}")
-    layered = image[..., None] if image.ndim == 2 else image
+    heat = own.thermal if own and thermal is None else thermal
+    if image is None and heat is None:
+        raise InputError("a frame must be a NumPy array or come from pitviper.read, not None")
+    return (
+        None if image is None else _as_image(image, rgb and not own),
+        None if heat is None else _as_heat(heat, rgb and thermal is not None),
+    )
+
+
+def _layered(picture: Heat, name: str, rgb: bool) -> Heat:
+    """(H, W, 1), or (H, W, 3) in BGR, from an array of one, three or four channels."""
+    if not isinstance(picture, np.ndarray):
+        raise InputError(f"a {name} must be a NumPy array or come from pitviper.read, not {type(picture).__name__}")
+    layered = picture[..., None] if picture.ndim == 2 else picture
     if layered.ndim != 3 or layered.shape[2] not in (1, 3, 4) or not layered.size:
-        raise InputError(f"a frame must have the shape (H, W), (H, W, 3) or (H, W, 4), not {image.shape}")
-    height, width, _ = layered.shape
-    check_size("the frame", width, height)
-    colours = np.broadcast_to(layered[..., :3], (height, width, 3))
-    return colours[..., ::-1] if rgb and not isinstance(frame, Frame) else colours
+        raise InputError(f"a {name} must have the shape (H, W), (H, W, 3) or (H, W, 4), not {picture.shape}")
+    check_size(f"the {name}", *size_of(layered))
+    return layered[..., 2::-1] if rgb else layered[..., :3]
 
 
-def as_time(frame: Frame | Pixels, time: float | None) -> float | None:
+def _as_image(image: Pixels, rgb: bool) -> Pixels:
+    layered = _layered(image, "frame", rgb)
+    if layered.dtype != np.uint8:
+        raise InputError(f"a frame must hold uint8 values, not {image.dtype}; raw thermal counts go in thermal=")
+    return np.broadcast_to(layered, (*layered.shape[:2], 3))
+
+
+def _as_heat(heat: Heat, rgb: bool) -> Heat:
+    layered = _layered(heat, "thermal frame", rgb)
+    if layered.dtype.kind not in "uif":
+        raise InputError(f"a thermal frame must hold integers or floats, not {heat.dtype}")
+    return layered if layered.shape[2] == 3 and layered.dtype == np.uint8 else layered[..., layered.shape[2] // 2]
+
+
+def as_time(frame: Frame | Pixels | None, time: float | None) -> float | None:
     if time is not None and not math.isfinite(time):
         raise InputError(f"time must be a finite number of seconds, not {time}")
     return frame.time if time is None and isinstance(frame, Frame) else time
 
 
-def as_box(values: Iterable[float], width: int, height: int) -> Box:
+def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
     """The part of a box that lies in the picture."""
     try:
-        box = Box(*(float(value) for value in (() if isinstance(values, str) else values)))
+        box = Box(*(float(value) for value in (() if values is None or isinstance(values, str) else values)))
     except (TypeError, ValueError) as error:
         raise InputError(f"a box must be four numbers, x, y, w, h, not {values!r}") from error
     shown = ",".join(f"{value:g}" for value in box)

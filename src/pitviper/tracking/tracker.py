@@ -3,15 +3,23 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Floats, Pixels, Window, box_around, centre, side
-from pitviper.media.frame import Frame
-from pitviper.runtime.graphs import DEFAULT, Graphs, Tensors
+from pitviper.geometry import Box, Floats, Heat, Pixels, Window, box_around, centre, clamped, side
+from pitviper.homography import Size
+from pitviper.media.alignment import AlignmentLike, as_alignment
+from pitviper.media.frame import Frame, size_of
+from pitviper.runtime.graphs import DEFAULT, Exit, Graphs
 from pitviper.tracking.decoding import best_box
 from pitviper.tracking.exits import first_sure
-from pitviper.tracking.inputs import LEAST_EXTENT, as_box, as_image, as_time
+from pitviper.tracking.inputs import LEAST_EXTENT, as_box, as_pictures, as_time
+from pitviper.tracking.memory import Memory
+from pitviper.tracking.rig import Rig
 from pitviper.tracking.search import side_window
+from pitviper.tracking.views import Camera, View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,10 +56,18 @@ class Model:
 @dataclass
 class _Target:
     box: Box
-    crop: Pixels
-    template: Tensors
+    rig: Rig
+    memory: Memory
     scores: Floats | None = None
     lost_frames: int = 0
+    age: int = 0
+    """Frames since the updated template was taken."""
+
+
+class _Sighting(NamedTuple):
+    box: Box
+    score: float
+    exit: Exit
 
 
 class Tracker:
@@ -63,6 +79,9 @@ class Tracker:
         tau: The early exit's threshold, from 0 to 1. Raising it runs more of the network, and
             at 1 nothing exits early. The model's own default if not given.
         rgb: Plain arrays are RGB or RGBA, not BGR or BGRA.
+        alignment: Where the thermal picture lies in the visible one: a file such as `pitviper align`
+            saves, a (3, 3) homography from thermal to visible pixels, or (N, 4) matching points,
+            visible x, y and thermal x, y. If not given, the cameras show the same view.
     """
 
     def __init__(
@@ -72,6 +91,7 @@ class Tracker:
         threads: int | None = None,
         tau: float | None = None,
         rgb: bool = False,
+        alignment: AlignmentLike | None = None,
     ) -> None:
         if tau is not None and not 0 <= tau <= 1:
             raise InputError(f"tau must be from 0 to 1, not {tau}")
@@ -82,45 +102,92 @@ class Tracker:
         self._graphs, self._manifest = model._graphs, model._graphs.manifest
         rule = self._manifest.exit
         self._rule = rule if tau is None else rule.model_copy(update={"tau": tau})
-        self._rgb = rgb
+        self._rgb, self._alignment = rgb, as_alignment(alignment)
         self._target: _Target | None = None
 
     @property
     def templates(self) -> tuple[Pixels, ...]:
-        """The BGR crops that the target is known by. None of them before `init`."""
-        return () if self._target is None else (self._target.crop,)
+        """The BGR crops that the target is known by: each camera's fixed and updated one. None before `init`."""
+        return () if self._target is None else self._target.memory.crops
 
     @property
     def score_map(self) -> Floats | None:
         """The scores over the last search window, or None before the first `update`."""
         return None if self._target is None else self._target.scores
 
-    def init(self, frame: Frame | Pixels, box: Iterable[float], *, time: float | None = None) -> Result:
-        """Start, or start again, on the object in `box` (x, y, w, h), less any part outside the picture."""
-        image, time = as_image(frame, self._rgb), as_time(frame, time)
-        start = as_box(box, image.shape[1], image.shape[0])
-        window = self._window(start, self._manifest.template_size)
-        crop = window.crop(image)
-        self._target = _Target(start, crop, self._graphs.embed(crop, window.to_crop(start)))
-        return Result(box=start, score=1.0, lost=False, depth=0, time=time)
+    def init(
+        self,
+        frame: Frame | Pixels | None = None,
+        box: Iterable[float] | None = None,
+        *,
+        thermal: Heat | None = None,
+        time: float | None = None,
+    ) -> Result:
+        """Start, or start again, on the object in `box` (x, y, w, h), less any part outside the picture.
 
-    def update(self, frame: Frame | Pixels, *, time: float | None = None) -> Result:
-        """Find the target in the next frame: one from `read`, or a uint8 array in BGR, BGRA or grey."""
-        target, tuning, full_peak = self._target, self._manifest.tuning, self._manifest.full_peak
+        Boxes are in the visible picture's pixels, or in the thermal one's if `init` has no other.
+        """
+        (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
+        size = next(size_of(picture) for picture in (image, heat) if picture is not None)
+        target = _Target(as_box(box, *size), Rig(self._alignment, size, image is None), Memory(self._graphs))
+        views = target.rig.views(image, heat)
+        self._graphs.stages(len(views))
+        self._remember(target, views)
+        self._target = target
+        return Result(box=target.box, score=1.0, lost=False, depth=0, time=time)
+
+    def update(
+        self, frame: Frame | Pixels | None = None, *, thermal: Heat | None = None, time: float | None = None
+    ) -> Result:
+        """Find the target in the next frame. Either camera may be missing from any frame.
+
+        Args:
+            frame: One from `read`, or a uint8 array in BGR, BGRA or grey.
+            thermal: An (H, W) array of any depth, such as raw counts, or uint8 in false colour.
+            time: In seconds. A frame from `read` has its own.
+        """
+        target, tuning = self._target, self._manifest.tuning
         if target is None:
             raise InputError("call init with a frame and a box before update")
-        image, time = as_image(frame, self._rgb), as_time(frame, time)
+        (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
+        if image is None and "thermal" not in target.memory:
+            raise InputError("the target has not been seen in thermal yet: give both cameras first")
+        views = target.rig.views(image, heat)
         home = self._window(target.box, self._manifest.search_size)
-        away = side_window(home, target.lost_frames, image.shape[1], image.shape[0])
-        window = away or home
-        found = first_sure(self._graphs.exits(window.crop(image), target.template), self._rule, full_peak)
-        seen, score = best_box(found, 0 if away else tuning.window, full_peak)
+        away = side_window(home, target.lost_frames, target.rig.size)
+        frozen = target.rig.frozen(views, home)
+        live = {camera: view for camera, view in views.items() if camera != frozen}
+
+        sighting = self._look(target, live, away or home, away is None)
+        if frozen and (sighting is None or sighting.score < tuning.found_score):  # it may just be a still scene
+            sighting = self._look(target, views, away or home, away is None)
+        assert sighting is not None
+        seen, score, found = sighting
         taken = score >= (tuning.found_score if away else tuning.guess_score)
         if taken:
-            target.box = _stepped(target.box, window.to_frame(seen), tuning.size_rate * score, image)
+            target.box = _stepped(target.box, seen, tuning.size_rate * score, target.rig.size)
         target.scores, target.lost_frames = found.scores, 0 if taken else target.lost_frames + 1
+        target.age += 1
+        due = target.age >= tuning.update_frames or any(camera not in target.memory for camera in live)
+        if due and score >= tuning.update_score:
+            self._remember(target, live)
         lost = not taken or score < tuning.lost_score
         return Result(box=target.box, score=score, lost=lost, depth=found.depth, time=time)
+
+    def _look(self, target: _Target, views: dict[Camera, View], window: Window, centred: bool) -> _Sighting | None:
+        """Search a window through those cameras that know the target, if any does."""
+        cameras, full_peak = [camera for camera in views if camera in target.memory], self._manifest.full_peak
+        if not cameras:
+            return None
+        crops = np.stack([views[camera].crop(window) for camera in cameras])
+        found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak)
+        seen, score = best_box(found, self._manifest.tuning.window if centred else 0, full_peak)
+        return _Sighting(window.to_frame(seen), score, found)
+
+    def _remember(self, target: _Target, views: dict[Camera, View]) -> None:
+        window, target.age = self._window(target.box, self._manifest.template_size), 0
+        for camera, view in views.items():
+            target.memory.remember(camera, view, window, target.box)
 
     def _window(self, box: Box, size: int) -> Window:
         length = side(box.w, box.h)
@@ -129,14 +196,8 @@ class Tracker:
         return Window(*centre(box), length * size / self._manifest.target_side, size)
 
 
-def _stepped(last: Box, seen: Box, rate: float, image: Pixels) -> Box:
+def _stepped(last: Box, seen: Box, rate: float, size: Size) -> Box:
     """Move fully, keeping the centre in the picture, and change size by `rate` of the step."""
-    height, width, _ = image.shape
-    x, y = centre(seen)
     w, h = last.w * (seen.w / last.w) ** rate, last.h * (seen.h / last.h) ** rate
-    return box_around(
-        min(max(x, 0), width),
-        min(max(y, 0), height),
-        min(max(w, LEAST_EXTENT), width),
-        min(max(h, LEAST_EXTENT), height),
-    )
+    w, h = clamped(max(w, LEAST_EXTENT), max(h, LEAST_EXTENT), size)
+    return box_around(*clamped(*centre(seen), size), w, h)

@@ -1,6 +1,7 @@
 """The footage that pairs are drawn from, decoded on first use and kept small in memory."""
 
 import math
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,11 +10,13 @@ import numpy as np
 
 from pitviper.datasets.sequences import Sequence, find_sequences
 from pitviper.datasets.stills import Still, find_boxed, find_masked
-from pitviper.datasets.tables import read_table
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Pixels, Window, box_around, centre, side
-from pitviper.media.images import load_image
-from pitviper.training.warps import Shot, resized, warp
+from pitviper.geometry import Box, Heat, Pixels, Window, box_around, centre, side
+from pitviper.media.images import load_heat, load_image
+from pitviper.media.thermal import Tone
+from pitviper.tables import read_table
+from pitviper.training.heat import Warmth
+from pitviper.training.warps import Shot, landmark, resized, warp
 
 STILL_SIDE, SCENE_SIDE = 256, 1400
 CONTEXT_SIZE, CONTEXT_SIDES = 256, 6.4
@@ -45,7 +48,7 @@ class Pool:
                 self._loaded[item] = _load(item)
             if self._loaded[item]:
                 return self._loaded[item]
-        where = item.folder if isinstance(item, Sequence) else item.label
+        where = item.folder if isinstance(item, Sequence) else item.image
         raise InputError(f"no object in {where.parent} is inside its picture and {SMALLEST_SIDE} pixels or more across")
 
 
@@ -56,8 +59,10 @@ class Footage:
         found = [_survey(folder) for folder in folders]
         self.masked = Pool(masked for masked, _, _ in found)
         """Each draw is the largest object of a masked still."""
-        self.boxed = Pool(boxed for _, boxed, _ in found)
+        self.boxed = Pool([still for still in boxed if not still.thermal] for _, boxed, _ in found)
         """Each draw is all the objects of a boxed still."""
+        self.paired = Pool([still for still in boxed if still.thermal] for _, boxed, _ in found)
+        """Likewise, for stills whose thermal picture is real."""
         self.clips = Pool(sequences for _, _, sequences in found)
         """Each draw is one object through the labelled frames of a video."""
 
@@ -77,7 +82,8 @@ def _survey(folder: Path) -> tuple[list[Still], list[Still], list[Sequence]]:
 def _load(item: Still | Sequence) -> list[Shot]:
     if isinstance(item, Sequence):
         return _load_clip(item)
-    shots = _load_scene(item) if item.label.suffix.lower() == ".txt" else _load_cutout(item)
+    mask = item.label if item.label and item.label.suffix.lower() != ".txt" else None
+    shots = _load_cutout(item, mask) if mask else _load_scene(item)
     return [shot for shot in shots if _usable(shot.box, shot.image)]
 
 
@@ -91,19 +97,39 @@ def _shrunk(image: Pixels, longest: int) -> Pixels:
     return resized(image, image.shape[1] * zoom, image.shape[0] * zoom)
 
 
-def _load_cutout(still: Still) -> list[Shot]:
+def _own_rng(path: Path) -> np.random.Generator:
+    """The same for an item in every process, whenever it is loaded."""
+    return np.random.default_rng(zlib.crc32(path.name.encode(errors="replace")))
+
+
+def _with_heat(still: Still, image: Pixels, mask: Pixels | None = None) -> Pixels:
+    if still.thermal is None:
+        return Warmth.draw(_own_rng(still.image)).add_to(image, mask)
+    return np.dstack([image, _toned(load_heat(still.thermal), image)])
+
+
+def _toned(heat: Heat, like: Pixels | None) -> Pixels:
+    toned = Tone.measure(heat).apply(heat)
+    return toned if like is None else resized(toned, like.shape[1], like.shape[0])
+
+
+def _load_cutout(still: Still, label: Path) -> list[Shot]:
     image = _shrunk(load_image(still.image), STILL_SIDE)
-    stored = np.maximum.reduce([*load_image(still.label).transpose(2, 0, 1)])
+    stored = np.maximum.reduce([*load_image(label).transpose(2, 0, 1)])
     mask = resized((stored > stored.max() // 2) * np.uint8(255), image.shape[1], image.shape[0])
     count, labels, stats, _ = cv2.connectedComponentsWithStats((mask > 60).astype(np.uint8))
     if count < 2:
         return []
     largest = 1 + int(stats[1:, cv2.CC_STAT_AREA].argmax())
-    return [Shot(image, Box(*stats[largest, :4].tolist()), mask * (labels == largest))]
+    mask = mask * (labels == largest)
+    return [Shot(_with_heat(still, image, mask), Box(*stats[largest, :4].tolist()), mask)]
 
 
 def _load_scene(still: Still) -> list[Shot]:
-    image = _shrunk(load_image(still.image), SCENE_SIDE)
+    image = _with_heat(still, _shrunk(load_image(still.image), SCENE_SIDE))
+    if still.label is None:
+        rng = _own_rng(still.image)
+        return [Shot(image, landmark(image, rng)) for _ in range(12)]
     shares = read_table(still.label, 5)[:, 1:]
     if not (np.abs(shares) < 1.5).all():
         raise InputError(f"{still.label}: YOLO boxes are shares of the picture, from 0 to 1, not pixels or NaN")
@@ -112,11 +138,16 @@ def _load_scene(still: Still) -> list[Shot]:
 
 
 def _load_clip(sequence: Sequence) -> list[Shot]:
-    shots, masks = [], sequence.masks()
+    shots, masks, warmth = [], sequence.masks(), Warmth.draw(_own_rng(sequence.folder))
     for frame in sequence.frames():
         box = Box(*sequence.boxes[frame.index].tolist())
-        if _usable(box, frame.image):  # never true of NaN
-            shots.append(_context(frame.image, box, None if masks is None else masks[frame.index]))
+        pictures = [] if frame.image is None else [frame.image]
+        if frame.thermal is not None:
+            pictures.append(np.dstack([_toned(frame.thermal, frame.image)] * 3))
+        if _usable(box, pictures[0]):  # never true of NaN
+            shot, *real = (_context(one, box, None if masks is None else masks[frame.index]) for one in pictures)
+            image = np.dstack([shot.image, real[0].image[..., 0]]) if real else warmth.add_to(shot.image, shot.mask)
+            shots.append(Shot(image, shot.box, shot.mask))
     return shots
 
 

@@ -12,7 +12,7 @@ from pitviper.training.warps import resized
 
 @dataclass(frozen=True)
 class Look:
-    """What the two crops of a pair roughly share."""
+    """What one camera's crops of a pair roughly share."""
 
     coarseness: float
     contrast: float
@@ -32,6 +32,13 @@ class Look:
             channels=tuple(rng.permutation(3)) if rng.random() < 0.2 else (0, 1, 2),
         )
 
+    @classmethod
+    def draw_thermal(cls, rng: np.random.Generator) -> "Look":
+        """Mostly coarse. A negative contrast is black-hot."""
+        contrast = math.exp(rng.uniform(-1, 0.35)) * (-1 if rng.random() < 0.2 else 1)
+        coarseness = math.exp(rng.uniform(0, 1.3)) if rng.random() < 0.55 else 1
+        return cls(coarseness, contrast, rng.normal(0, 20), 0, (0, 1, 2))
+
     def apply(self, crop: Pixels, rng: np.random.Generator) -> Pixels:
         size = len(crop)
         if rng.random() < 0.1:
@@ -40,12 +47,12 @@ class Look:
         if coarseness > 1.15:
             crop = resized(crop, size / min(coarseness, 5), size / min(coarseness, 5))
         mixing = self.saturation * np.eye(3)[list(self.channels)] + (1 - self.saturation) / 3
-        gains = np.exp(rng.normal(0, 0.03, (3, 1)) + rng.normal(0, 0.13))
+        gains = np.exp(rng.normal(0, 0.03, (3, 1)) * bool(self.saturation) + rng.normal(0, 0.13))
         offset = GREY * (1 - self.contrast) * gains + self.level + rng.normal(0, 7)
         toned = cv2.transform(crop, np.hstack([mixing * self.contrast * gains, offset]))
         if rng.random() < 0.2:
-            noise = rng.standard_normal(toned.shape, np.float32) * rng.uniform(1, 6)
-            toned = cv2.add(toned, noise, dtype=cv2.CV_8U)
+            noise = rng.standard_normal((*toned.shape[:2], 3 if self.saturation else 1), np.float32)
+            toned = (toned + noise * rng.uniform(1, 6)).clip(0, 255).astype(np.uint8)
         if rng.random() < 0.3:
             _, packed = cv2.imencode(".jpg", toned, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 90))])
             toned = np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR))
@@ -60,17 +67,18 @@ def _motion_blurred(crop: Pixels, rng: np.random.Generator) -> Pixels:
 
 
 def recoloured(colours: Pixels, rng: np.random.Generator) -> Pixels:
-    """The same thing in other paint."""
-    mixing = np.eye(3)[rng.permutation(3)] * np.exp(rng.normal(0, 0.25, (3, 1)) + rng.normal(0, 0.35))
-    return np.asarray(cv2.transform(colours, np.hstack([mixing, rng.normal(0, 18, (3, 1))])), np.uint8)
+    """The same thing in other paint, and a little warmer or cooler."""
+    gains = np.exp(rng.normal(0, 0.25, (4, 1)) + rng.normal(0, 0.35, (1, 1)) * [[1], [1], [1], [0]])
+    mixing = np.eye(4)[[*rng.permutation(3), 3]] * gains
+    return np.asarray(cv2.transform(colours, np.hstack([mixing, rng.normal(0, 18, (4, 1))])), np.uint8)
 
 
-def padded(crop: Pixels, keep: tuple[float, float], rng: np.random.Generator) -> Pixels:
-    """Grey out one side, as at a frame's edge, a little way from the point `keep`."""
-    crop, axis, gap = crop.copy(), int(rng.integers(2)), rng.uniform(10, 45)
-    lines = crop.swapaxes(0, 1) if axis == 0 else crop
+def padded(crops: Pixels, keep: tuple[float, float], rng: np.random.Generator) -> Pixels:
+    """Grey out one side of (cameras, H, W, 3) crops, as at a frame's edge, a little way from the point `keep`."""
+    crops, axis, gap = crops.copy(), int(rng.integers(2)), rng.uniform(10, 45)
+    lines = crops.swapaxes(0, 2 - axis)
     if rng.random() < 0.5:
         lines[: max(0, round(keep[axis] - gap))] = GREY
     else:
         lines[max(0, round(keep[axis] + gap)) :] = GREY
-    return crop
+    return crops

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from pitviper.errors import InputError
 from pitviper.nets.adtrack import ADTrack
-from pitviper.nets.losses import adtrack_loss
+from pitviper.nets.losses import Truth, adtrack_loss
 from pitviper.nets.weights import build_network
 from pitviper.training.batches import Batch, Batches
 from pitviper.training.checkpoints import Plan, read_checkpoint, write_checkpoint
@@ -84,8 +84,8 @@ class Run:
             batch = Batch(*(tensor.to(self.device) for tensor in loaded))
             stages = cut_off(self.step, plan.seed, len(settings.exits))
             with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
-                predictions = model(batch.template, batch.template_box, batch.search, stages)
-            loss, overlaps = adtrack_loss(predictions, batch.box, batch.present, batch.rigid, settings.tau)
+                predictions = model(batch.templates, batch.template_boxes, batch.search, stages)
+            loss, overlaps = adtrack_loss(predictions, Truth(batch.box, batch.present, batch.matchable), settings)
             self._descend(loss)
             self.step += 1
             if time.monotonic() - saved > CHECKPOINT_SECONDS or self.step == plan.steps:
@@ -120,7 +120,7 @@ def _optimisers(network: ADTrack) -> list[torch.optim.Optimizer]:
     others: list[dict[str, object]] = []
     for name, weight in network.named_parameters():
         if weight.requires_grad:
-            group = {"params": [weight], "share": STEM_RATE if name.startswith("stem.") else 1.0}
+            group = {"params": [weight], "share": STEM_RATE if ".stem." in name else 1.0}
             large = name.endswith(".weight") and weight.ndim > 1 and min(weight.shape[:2]) >= 16
             (matrices if large else others).append(group)
     return [Muon(matrices, 0, weight_decay=0.03), torch.optim.AdamW(others, 0, (0.9, 0.98), weight_decay=0)]

@@ -11,14 +11,12 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from pitviper.geometry import centre
-from pitviper.runtime.graphs import Graph, Tensors
+from pitviper.runtime.graphs import Graphs, Tensors, template_feed, template_inputs
 from pitviper.runtime.manifest import read_manifest, write_manifest
-from pitviper.training.staging import Pair
+from pitviper.training.cameras import Recording
 
 # Weights take 7 bits: without VNNI, x86 adds pairs of products in 16 bits, and 8 would saturate.
 WEIGHTS = {"per_channel": True, "reduce_range": True, "weight_type": quantization.QuantType.QInt8}
@@ -34,22 +32,27 @@ class _Feeds:
         return next(self._feeds, None)
 
 
-def quantise(source: Path, folder: Path, pairs: list[Pair]) -> None:
-    manifest = read_manifest(source)
+def quantise(source: Path, folder: Path, single: list[Recording], paired: list[Recording]) -> None:
+    """`single` holds pairs through one camera, and `paired` through both."""
+    manifest, graphs = read_manifest(source), Graphs(source, threads=1)
     folder.mkdir(parents=True, exist_ok=True)
-    known: list[Tensors] = [
-        {
-            "template": pair.template[None],
-            "box": np.array([[*centre(pair.template_box), *pair.template_box[2:]]], np.float32),
-            "search": pair.search[None],
-        }
-        for pair in pairs
-    ]
-    for name in (manifest.template_graph, *(stage.graph for stage in manifest.stages)):
-        graph = Graph(source / name, threads=1)
-        _quantise_graph(source / name, folder / name, [{key: one[key] for key in graph.inputs} for one in known])
-        known = [{**one, **graph(one)} for one in known]
+    templates = [template_inputs(one.templates[0][0], one.template_boxes[0]) for one in single]
+    _quantise_graph(source / manifest.template_graph, folder / manifest.template_graph, templates)
+    for cameras, recordings in enumerate((single, paired), 1):
+        known = [_first_inputs(graphs, one) for one in recordings]
+        for graph, _ in graphs.stages(cameras):
+            feeds: list[Tensors] = [{key: one[key] for key in graph.inputs} for one in known]
+            _quantise_graph(graph.path, folder / graph.path.name, feeds)
+            known = [{**one, **graph(one)} for one in known]
     write_manifest(manifest.model_copy(update={"precision": "int8"}), folder)
+
+
+def _first_inputs(graphs: Graphs, recording: Recording) -> Tensors:
+    fixed, updated = (
+        [graphs.embed(crop, box) for crop in crops]
+        for crops, box in zip(recording.templates, recording.template_boxes, strict=True)
+    )
+    return {**template_feed(fixed, updated), "search": recording.search}
 
 
 def _quantise_graph(source: Path, target: Path, feeds: list[Tensors]) -> None:

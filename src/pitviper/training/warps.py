@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,7 +12,7 @@ from pitviper.geometry import GREY, Box, Floats, Pixels, box_around, centre, sid
 
 @dataclass(frozen=True, eq=False)
 class Shot:
-    """An object in a picture. The mask, 0 to 255, is as large as the picture."""
+    """An object in a picture of blue, green, red and heat. The mask, 0 to 255, is as large as the picture."""
 
     image: Pixels
     box: Box
@@ -30,6 +31,13 @@ class Pose:
     shear: float = 0.0
     flip: bool = False
     bend: float = 0.0  # strength of an elastic warp, as a share of the side; cut-outs only
+
+
+class View(NamedTuple):
+    """A crop, and the object's box in it."""
+
+    crop: Pixels
+    box: Box
 
 
 def _linear(pose: Pose) -> Floats:
@@ -83,13 +91,13 @@ def warp(image: Pixels, matrix: Floats, size: int, border: int = cv2.BORDER_CONS
     return np.asarray(warped, np.uint8)
 
 
-def view(shot: Shot, pose: Pose, size: int, beyond: Pixels | None = None) -> tuple[Pixels, Box]:
+def view(shot: Shot, pose: Pose, size: int, beyond: Pixels | None = None) -> View:
     """The object where it stands. Past its picture's edges lies `beyond`, or grey."""
     matrix, box = _fit(shot, pose)
     crop = warp(shot.image, matrix, size, fill=GREY)
     if beyond is not None:
         crop = blend(beyond, crop, warp(np.full(shot.image.shape[:2], 255, np.uint8), matrix, size))
-    return crop, box
+    return View(crop, box)
 
 
 def cut(shot: Shot, pose: Pose, size: int, rng: np.random.Generator) -> tuple[Pixels, Pixels, Box]:
@@ -109,8 +117,9 @@ def cut(shot: Shot, pose: Pose, size: int, rng: np.random.Generator) -> tuple[Pi
         flow = rng.normal(0, pose.bend * math.sqrt(min(box[2:]) * pose.side), (knots, knots, 2))
         places = np.dstack(np.meshgrid(np.arange(size), np.arange(size))).astype(np.float32)
         places += cv2.resize(flow.astype(np.float32), (size, size), interpolation=cv2.INTER_CUBIC)
-        bent = np.asarray(cv2.remap(np.dstack([colours, opacity]), places, None, cv2.INTER_LINEAR), np.uint8)
-        colours, opacity = bent[..., :3].copy(), bent[..., 3].copy()
+        colours, opacity = (
+            np.asarray(cv2.remap(layer, places, None, cv2.INTER_LINEAR), np.uint8) for layer in (colours, opacity)
+        )
         x, y, w, h = cv2.boundingRect(opacity // 100)
         if min(w, h) >= 3 and min(x, y) > 0 and max(x + w, y + h) < size:
             box = Box(x, y, w, h)
@@ -120,3 +129,15 @@ def cut(shot: Shot, pose: Pose, size: int, rng: np.random.Generator) -> tuple[Pi
 def blend(under: Pixels, over: Pixels, opacity: Pixels) -> Pixels:
     weight = opacity.astype(np.float32) / 255
     return np.asarray(cv2.blendLinear(over, under, weight, 1 - weight), np.uint8)
+
+
+def landmark(image: Pixels, rng: np.random.Generator) -> Box:
+    """A textured piece of a picture, such as a building would be."""
+
+    def texture(box: Box) -> float:
+        x, y, w, h = (max(1, round(value)) for value in box)
+        piece = image[y : y + h, x : x + w]
+        return float(piece.std((0, 1)).sum()) if piece.size else 0.0
+
+    w, h = rng.uniform(16, 44) * np.exp(rng.normal(0, 0.3) * np.array([1, -1]))
+    return max((box_around(x, y, w, h) for x, y in rng.uniform(0.25, 0.75, (4, 2)) * image.shape[1::-1]), key=texture)

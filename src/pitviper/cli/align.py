@@ -1,0 +1,81 @@
+"""`pitviper align`."""
+
+import math
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from typer import Argument, Option, TyperException
+
+from pitviper.aligning.edges import grey
+from pitviper.aligning.estimate import estimate
+from pitviper.aligning.picture import check_picture
+from pitviper.cli.console import say
+from pitviper.cli.options import FpsOption, SplitOption, ThermalFpsOption, ThermalOffsetOption, ThermalOption
+from pitviper.cli.outputs import check_outputs, files_of, unused_name
+from pitviper.errors import InputError
+from pitviper.geometry import Heat, Pixels
+from pitviper.media.alignment import Saved
+from pitviper.media.frame import size_of
+from pitviper.media.reader import Reader, read
+from pitviper.records import write_record
+
+OPENING_SECONDS = 20
+PICTURES = (".png", ".jpg", ".jpeg")
+
+
+def align(
+    source: Annotated[Path, Argument(help="The visible video, folder of images, or image.")],
+    thermal: ThermalOption = None,
+    out: Annotated[
+        Path | None, Option(help="The alignment, as JSON.", show_default="the source's name + .alignment.json")
+    ] = None,
+    overlay: Annotated[
+        Path | None, Option(help="A picture to check it by: .png or .jpg.", show_default="beside the alignment")
+    ] = None,
+    frames: Annotated[int, Option(min=1, max=32, help=f"Frames to use, of the first {OPENING_SECONDS} seconds.")] = 4,
+    split: SplitOption = None,
+    thermal_offset: ThermalOffsetOption = None,
+    fps: FpsOption = None,
+    thermal_fps: ThermalFpsOption = None,
+) -> None:
+    """Estimate where the thermal picture lies in the visible one, for `track --alignment`."""
+    if thermal is None and split is None:
+        raise InputError("align needs both cameras: give --thermal, or --split")
+    out = out or unused_name(source, "alignment", ".json")
+    overlay = overlay or unused_name(out, "overlay", ".png", out.parent)
+    if out.suffix.lower() != ".json" or overlay.suffix.lower() not in PICTURES:
+        raise InputError("--out must end in .json, and --overlay in .png or .jpg")
+    with read(
+        source, fps=fps, thermal=thermal, thermal_fps=thermal_fps, thermal_offset=thermal_offset, split=split
+    ) as reader:
+        check_outputs([out, overlay], files_of(source, thermal))
+        pairs = _spread(reader, frames)
+    greys = [(grey(image, False), grey(heat, True)) for image, heat in pairs]
+    found, (image, heat) = estimate(greys), pairs[len(pairs) // 2]
+    rows, sure = found.matrix.round(10).tolist(), found.problem is None
+    write_record(out, Saved(homography=rows, visible_size=size_of(image), thermal_size=size_of(heat), sure=sure))
+    check_picture(image, heat, found.matrix).save(overlay)
+    if found.problem:
+        raise TyperException(
+            f"unsure: {found.problem}. Look at {overlay} before you use {out}; "
+            "more --frames, a scene with more edges, or matching points may do better"
+        )
+    (a, b, _), (c, d, _), _ = found.matrix
+    shape = f"scale {abs(a * d - b * c) ** 0.5:.3f}, turn {math.degrees(math.atan2(c - b, a + d)):.1f} degrees"
+    say(f"aligned: {shape}; {found.agreeing} of {found.blocks} parts agree; wrote {out} and {overlay}")
+
+
+def _spread(reader: Reader, count: int) -> list[tuple[Pixels, Heat]]:
+    """Up to `count` pairs of one size, evenly through the opening, with few of them in memory at a time."""
+    both = ((one.image, one.thermal) for one in reader if one.image is not None and one.thermal is not None)
+    kept, step = list[tuple[Pixels, Heat]](), 1
+    for number, pair in enumerate(islice(both, max(count, round(OPENING_SECONDS * reader.fps)))):
+        if number % step == 0 and (not kept or list(map(size_of, pair)) == list(map(size_of, kept[0]))):
+            kept.append(pair)
+        if len(kept) > 2 * count:
+            kept, step = kept[::2], 2 * step
+    if not kept:
+        raise InputError("no frame has both a visible and a thermal picture")
+    return [kept[index] for index in np.unique(np.linspace(0, len(kept) - 1, count).round().astype(int))]

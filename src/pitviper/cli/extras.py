@@ -1,0 +1,15 @@
+"""Commands whose libraries come with an extra."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pitviper.errors import InputError
+
+
+@contextmanager
+def train_extra(command: str) -> Iterator[None]:
+    """Around the imports that need it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f"{command} needs {error.name}: in pitviper's folder, pip install '.[train]'") from error

@@ -1,0 +1,55 @@
+"""`pitviper layers`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pitviper.cli.console import progress, say
+from pitviper.cli.extras import train_extra
+from pitviper.cli.options import ModelOption
+from pitviper.cli.outputs import check_outputs
+from pitviper.datasets.sequences import TRUTH, find_sequences
+from pitviper.errors import InputError
+from pitviper.records import write_record
+from pitviper.runtime.graphs import DEFAULT
+
+TAUS = (0, 0.5, 0.65, 0.85, 0.95, 1)
+FILES = ("layers.json", "layers.png", "exits.png", "score-maps.png")
+
+
+def layers(
+    folder: Annotated[Path, Argument(help="A labelled sequence, or a folder of them, with either camera or both.")],
+    model: ModelOption = DEFAULT,
+    out: Annotated[Path, Option(help="The folder for the JSON and the plots.")] = Path("pitviper-layers"),
+    tau: Annotated[
+        list[float] | None,
+        Option(help="A threshold to try beside the model's own. Repeatable.", show_default=", ".join(map(str, TAUS))),
+    ] = None,
+    frames: Annotated[int, Option(min=2, help="The most frames of each sequence, which are held in memory.")] = 300,
+) -> None:
+    """Show how soon the score map settles, what each layer is worth, and what tau trades."""
+    sequences = find_sequences(folder)
+    if not sequences:
+        raise InputError(f"{folder} holds no sequences: expected folders with {TRUTH} and a video or frames")
+    with train_extra("layers"):
+        from pitviper.analysis import figures
+        from pitviper.analysis.layers import Analysis
+
+    analysis, paths = Analysis(model, tau or TAUS), [out / name for name in FILES]
+    out.mkdir(parents=True, exist_ok=True)
+    check_outputs(paths, [])
+    try:
+        with progress("sequence", len(sequences)) as advance:
+            for done, sequence in enumerate(sequences, 1):
+                analysis.add(sequence, frames)
+                advance(done, "")
+    finally:  # a bad sequence or Ctrl-C loses none of those before it
+        if analysis.strips:
+            report = analysis.report()
+            write_record(paths[0], report)
+            figures.plot_layers(report, paths[1])
+            figures.plot_exits(report, paths[2])
+            figures.plot_strips(analysis.strips, paths[3])
+            print(figures.tables(report))
+            say(f"wrote {', '.join(FILES)} in {out}")

@@ -1,0 +1,119 @@
+"""Frames with thermal pictures: from a second stream paired by time, from a split view, or thermal alone."""
+
+import math
+import warnings
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+from typing import Literal
+
+from pitviper.errors import InputError, InputWarning
+from pitviper.media.frame import Frame, Picture
+from pitviper.media.images import ImageFolder, ImageStack
+from pitviper.media.video import VideoFile
+
+Stream = ImageFolder | ImageStack | VideoFile
+Split = Literal["thermal-left", "thermal-right"]
+
+REACH = 1.5
+"""In frames of the slower stream. A thermal picture further than this from a visible one is not its partner."""
+LENGTH_SLACK = 0.5
+"""Seconds by which two cameras that were started and stopped together may differ."""
+
+
+class Single:
+    """One camera's stream, visible or thermal, or both in the two halves of each picture."""
+
+    def __init__(self, stream: Stream, layout: Literal["visible", "thermal"] | Split) -> None:
+        self._stream, self._layout, self.fps, self.count = stream, layout, stream.fps, stream.count
+
+    def frames(self, start: int) -> Generator[Frame]:
+        with closing(self._stream.pictures(start, self._layout == "thermal")) as pictures:
+            for pixels, index, time in pictures:
+                frame, half = Frame(image=pixels, index=index, time=time), pixels.shape[1] // 2
+                if self._layout == "thermal":
+                    frame = replace(frame, image=None, thermal=pixels)
+                elif self._layout != "visible":
+                    left, right = pixels[:, :half].copy(), pixels[:, pixels.shape[1] - half :].copy()
+                    image, thermal = (right, left) if self._layout == "thermal-left" else (left, right)
+                    frame = replace(frame, image=image, thermal=thermal)
+                yield frame
+
+
+class Paired:
+    """Every visible frame, with the thermal picture nearest to it in time.
+
+    Args:
+        visible: The stream that gives the frames' numbers and times.
+        thermal: The other one.
+        offset: Seconds by which the thermal stream started later, if the caller knows.
+    """
+
+    def __init__(self, visible: Stream, thermal: Stream, offset: float | None) -> None:
+        self._visible, self._thermal, self._offset = visible, thermal, offset or 0.0
+        self.fps, self.count = visible.fps, visible.count
+        self._by_order = not thermal.timed or not (visible.timed or thermal.count != visible.count)
+        self._check(offset)
+
+    def _check(self, offset: float | None) -> None:
+        visible, thermal = self._visible, self._thermal
+        untimed = "thermal" if not thermal.timed else "visible" if not visible.timed else None
+        if untimed and (offset or (None not in (visible.count, thermal.count) and visible.count != thermal.count)):
+            cause = "an offset is in seconds" if offset else f"there are {visible.count} and {thermal.count} frames"
+            raise InputError(
+                f"cannot pair the streams: {cause}, and the {untimed} images have no times: give their frame rate"
+            )
+        if untimed or visible.seconds is None or thermal.seconds is None:
+            return
+        lengths = f"the visible stream lasts {visible.seconds:.2f} s and the thermal one {thermal.seconds:.2f} s"
+        if not -thermal.seconds < self._offset < visible.seconds:
+            raise InputError(f"with an offset of {offset} s the streams do not overlap: {lengths}")
+        apart = abs(visible.seconds - thermal.seconds)
+        if offset is None and visible.count and visible.count == thermal.count and apart > self._reach():
+            raise InputError(
+                f"both streams have {visible.count} frames, but {lengths}, so they would drift apart: "
+                "give the true frame rate, or a thermal offset of 0 if both are right"
+            )
+        if offset is None and apart > LENGTH_SLACK + self._reach():
+            _warn(f"{lengths}; they are taken to start together, or give a thermal offset")
+
+    def _reach(self) -> float:
+        return REACH / min(self._visible.fps, self._thermal.fps)
+
+    def frames(self, start: int) -> Generator[Frame]:
+        with (
+            closing(self._visible.pictures(start, False)) as visible,
+            closing(self._thermal.pictures(start if self._by_order else 0, True)) as thermal,
+        ):
+            yield from (self._in_order if self._by_order else self._in_time)(visible, thermal)
+
+    def _in_order(self, visible: Generator[Picture], thermal: Generator[Picture]) -> Generator[Frame]:
+        uneven = "cannot pair the streams: the {} one has more frames, and images have no times: give their frame rate"
+        for pixels, index, time in visible:
+            if (partner := next(thermal, None)) is None:
+                raise InputError(uneven.format("visible"))
+            yield Frame(image=pixels, thermal=partner.pixels, index=index, time=time)
+        if next(thermal, None):
+            raise InputError(uneven.format("thermal"))
+
+    def _in_time(self, visible: Generator[Picture], thermal: Generator[Picture]) -> Generator[Frame]:
+        nearest, following, told = None, next(thermal, None), False
+
+        def gap(picture: Picture | None, time: float) -> float:
+            return math.inf if picture is None else abs(picture.time + self._offset - time)
+
+        for pixels, index, time in visible:
+            while following and gap(following, time) <= gap(nearest, time):
+                nearest, following = following, next(thermal, None)
+            partner = nearest.pixels if nearest and gap(nearest, time) <= self._reach() else None
+            if partner is None and not told:
+                cause = (
+                    "has ended" if not following else "has a gap" if nearest and nearest.number else "has not started"
+                )
+                _warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone")
+            told = partner is None
+            yield Frame(image=pixels, thermal=partner, index=index, time=time)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=3)

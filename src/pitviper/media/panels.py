@@ -1,0 +1,59 @@
+"""The result video's picture: each camera's view, side by side, with the marks on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from pitviper import homography
+from pitviper.geometry import Box, Floats, Heat, Pixels
+from pitviper.homography import Size
+from pitviper.media.alignment import Alignment
+from pitviper.media.frame import Frame, size_of
+from pitviper.media.overlay import Mark, Overlay
+from pitviper.media.thermal import Tone
+
+
+class Panels:
+    """The thermal view is scaled to the visible one's height, and is black while there is none.
+
+    Args:
+        alignment: From thermal to visible pixels.
+        first: The first frame, which sets the layout.
+        late_thermal: The size of the thermal pictures, if the first frame has none but later ones will.
+    """
+
+    def __init__(self, alignment: Alignment, first: Frame, late_thermal: Size | None) -> None:
+        self._alignment, self._overlays = alignment, (Overlay(), Overlay())
+        self._thermal_size = late_thermal if first.thermal is None else size_of(first.thermal)
+        self._tone: Tone | None = None
+        if first.image is not None and self._thermal_size:
+            alignment.between(self._thermal_size, size_of(first.image))
+
+    def draw(self, frame: Frame, marks: Sequence[Mark]) -> Pixels:
+        if frame.image is None:
+            assert frame.thermal is not None
+            return self._overlays[1].draw(self._shown(frame.thermal, size_of(frame.thermal)), marks)
+        visible = self._overlays[0].draw(frame.image, marks)
+        if self._thermal_size is None:
+            return visible
+        height = len(visible)
+        size = max(1, round(self._thermal_size[0] * height / self._thermal_size[1])), height
+        if frame.thermal is None:
+            return np.pad(visible, ((0, 0), (0, size[0]), (0, 0)))
+        to_visible = self._alignment.between(size_of(frame.thermal), size_of(visible))
+        matrix = homography.stretch(size_of(frame.thermal), size) @ np.linalg.inv(to_visible)
+        moved = [mark._replace(box=_mapped(mark.box, matrix)) for mark in marks]
+        return np.hstack([visible, self._overlays[1].draw(self._shown(frame.thermal, size), moved)])
+
+    def _shown(self, heat: Heat, size: Size) -> Pixels:
+        """False colour as it was recorded; anything else as the tracker sees it."""
+        self._tone = Tone.measure(heat, self._tone)
+        pixels = self._tone.apply(heat) if self._tone.palette == "grey" else heat
+        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
+
+
+def _mapped(box: Box, matrix: Floats) -> Box:
+    """The box through the middles of its mapped sides."""
+    middles = homography.project(matrix, np.array([[0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]]) * box[2:] + box[:2])
+    return Box(*middles.min(0).tolist(), *np.ptp(middles, axis=0).tolist())

@@ -1,0 +1,49 @@
+"""Text files with one row of numbers a line, as people and spreadsheets save them."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pitviper.errors import InputError
+from pitviper.geometry import Floats
+
+MAX_BYTES = 2**27
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_BYTES // 2**20} MB for a text file")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: save it again as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_table(path: Path, *widths: int) -> Floats:
+    """(N, width) numbers, split by commas, semicolons, tabs or spaces. The first row chooses among `widths`.
+
+    Between semicolons, a comma is a decimal mark. Empty rows are skipped, and so are a title
+    and a header above the first row of numbers.
+    """
+    rows: list[list[float]] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        fields = re.findall(r'[^\s,;"\[\]]+', line.replace(",", ".") if ";" in line else line)
+        values = [value for value in map(_number, fields) if value is not None]
+        if not fields or (not rows and _number(fields[0]) is None and len(values) < min(widths) - 1):
+            continue
+        if len(values) != len(fields) or len(fields) not in widths:
+            expected = " or ".join(map(str, widths))
+            raise InputError(f"{path}, line {number}: expected {expected} numbers, not {line[:60]!r}")
+        rows.append(values)
+        widths = (len(values),)
+    return np.array(rows, np.float64).reshape(-1, widths[0])
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None

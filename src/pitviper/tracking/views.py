@@ -1,0 +1,75 @@
+"""One frame as each camera sees it, all in the pixels that boxes are in."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from PIL import Image
+
+from pitviper import homography
+from pitviper.geometry import GREY, Floats, Heat, Pixels, Window
+from pitviper.media.thermal import Tone
+
+Camera = Literal["visible", "thermal"]
+GLANCE = 32
+
+
+class View(Protocol):
+    def crop(self, window: Window) -> Pixels:
+        """(size, size, 3) bytes for the network."""
+
+    def glance(self, window: Window) -> Pixels:
+        """A few unfiltered samples of a window, to tell whether it has changed."""
+
+
+@dataclass(frozen=True, eq=False)
+class VisibleView:
+    image: Pixels
+
+    def crop(self, window: Window) -> Pixels:
+        return window.crop(self.image)
+
+    def glance(self, window: Window) -> Pixels:
+        middle = np.array([window.x, window.y])
+        return _samples(self.image, np.stack([middle - window.span / 2, middle + window.span / 2]))[..., 1]
+
+
+@dataclass(frozen=True, eq=False)
+class ThermalView:
+    picture: Heat
+    tone: Tone
+    to_thermal: Floats
+    """The homography from the boxes' pixels to the picture's."""
+
+    def _from_crop(self, window: Window) -> tuple[Floats, Floats]:
+        """The map from a crop to the picture, and the crop's corners there."""
+        step, half = window.span / window.size, window.span / 2
+        matrix = self.to_thermal @ homography.similarity(step, 0, window.x - half, window.y - half)
+        return matrix, homography.project(matrix, homography.corners((window.size, window.size)))
+
+    def crop(self, window: Window) -> Pixels:
+        """Only the part under the window is toned, thinned as `Window.crop` thins it."""
+        matrix, outline = self._from_crop(window)
+        step = math.dist(outline[0], outline[2]) / (window.size * math.sqrt(2))
+        stride, shrink = max(1, int(step / 1.5)), 2 if step > 1.5 else 1
+        left, top = np.floor(outline.min(0) - 3 * stride).clip(0).astype(int)
+        right, bottom = np.ceil(outline.max(0) + 3 * stride).clip(0).astype(int)
+        region = self.picture[top:bottom:stride, left:right:stride]
+        if not region.size:
+            return np.full((window.size, window.size, 3), GREY, np.uint8)
+        toned, zoom = Image.fromarray(self.tone.apply(region)).reduce(shrink), 1 / (stride * shrink)
+        x, y = ((stride / 2 - 0.5 - edge) * zoom for edge in (left, top))
+        crop = homography.resample(toned, homography.similarity(zoom, 0, x, y) @ matrix, (window.size,) * 2, GREY)
+        return np.asarray(crop.convert("RGB"))
+
+    def glance(self, window: Window) -> Pixels:
+        samples = _samples(self.picture, self._from_crop(window)[1])
+        return samples[..., 1] if samples.ndim == 3 else samples
+
+
+def _samples(picture: Heat, outline: Floats) -> Heat:
+    """A copy of GLANCE x GLANCE pixels, spread over the points' bounds."""
+    places = np.linspace(outline.min(0), outline.max(0), GLANCE).clip(0, np.subtract(picture.shape[1::-1], 1))
+    columns, rows = places.astype(int).T
+    return np.asarray(picture[rows[:, None], columns])

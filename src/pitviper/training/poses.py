@@ -1,0 +1,62 @@
+"""Where an object stands, and how it has changed, in the three crops of a training pair."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pitviper.training.warps import Pose
+
+
+class Poses(NamedTuple):
+    fixed: Pose
+    updated: Pose
+    search: Pose
+
+
+def draw_poses(
+    template_size: int, search_size: int, change: float, turn: float, rng: np.random.Generator
+) -> tuple[Pose, Pose]:
+    """Poses in the fixed template and the search crop. `change` scales how far their shapes differ."""
+    length = template_size / 2 * (rng.uniform(0.55, 1) if rng.random() < 0.15 else 1)
+    first = Pose(
+        template_size / 2,
+        template_size / 2,
+        length,
+        turn=rng.normal(0, turn),
+        aspect=math.exp(rng.normal(0, 0.1)),
+        flip=rng.random() < 0.5,
+    )
+    reach = search_size * (0.1 if rng.random() < 0.45 else 0.36)
+    x, y = search_size / 2 + rng.uniform(-reach, reach, 2)
+    change *= rng.choice([0.5, 1, 2], p=[0.3, 0.5, 0.2])
+    return first, Pose(
+        x,
+        y,
+        length * math.exp(np.clip(rng.normal(0, 0.2), -0.55, 0.55)),
+        turn=first.turn + rng.normal(0, 0.2 * change),
+        aspect=first.aspect * math.exp(rng.normal(0, 0.2 * change)),
+        shear=rng.normal(0, 0.07 * change),
+        flip=first.flip != (rng.random() < 0.15),
+    )
+
+
+def between(first: Pose, last: Pose, rng: np.random.Generator) -> Poses:
+    """With a pose for the updated template: part of the way from one to the other, and off centre as a tracker is."""
+    way, (x, y) = rng.uniform(0.2, 1), rng.normal(0, 0.05 * first.side, 2)
+    updated = Pose(
+        first.x + x,
+        first.y + y,
+        first.side * math.exp(rng.normal(0, 0.1)),
+        turn=first.turn + way * (last.turn - first.turn) + rng.normal(0, 0.07),
+        aspect=first.aspect * (last.aspect / first.aspect) ** way * math.exp(rng.normal(0, 0.07)),
+        shear=way * last.shear,
+        flip=last.flip if rng.random() < way else first.flip,
+        bend=last.bend / 2,
+    )
+    return Poses(first, updated, last)
+
+
+def alike(poses: Poses) -> bool:
+    """The object's parts keep their places in its box, from the fixed template to the search."""
+    return poses.fixed.flip == poses.search.flip and abs(poses.fixed.turn - poses.search.turn) < 0.5
