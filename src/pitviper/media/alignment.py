@@ -65,8 +65,8 @@ class Alignment:
         before = homography.stretch(thermal, self.thermal_size or thermal)
         matrix = np.asarray(homography.stretch(self.visible_size or visible, visible) @ self.matrix @ before)
         depths = homography.corners(thermal) @ matrix[2, :2] + matrix[2, 2]
-        if depths.min() * depths.max() <= 0:
-            raise InputError("the alignment folds the thermal picture over: is its matrix transposed?")
+        if not (depths / matrix[2, 2] > 0.1).all() or (depths / matrix[2, 2]).max() > 10:
+            raise InputError("the alignment tilts the thermal picture beyond belief: is its matrix transposed?")
         outline = homography.project(matrix, homography.corners(thermal))
         if (outline.max(0) <= 0).any() or (outline.min(0) >= visible).any():
             raise InputError(f"the alignment puts the thermal picture outside the {_shown(visible)} visible one")

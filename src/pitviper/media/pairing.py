@@ -17,6 +17,7 @@ Split = Literal["thermal-left", "thermal-right"]
 
 REACH = 1.5
 """In frames of the slower stream. A thermal picture further than this from a visible one is not its partner."""
+RATE_HINT = "give their frame rate, as fps or thermal-fps"
 LENGTH_SLACK = 0.5
 """Seconds by which two cameras that were started and stopped together may differ."""
 
@@ -52,7 +53,7 @@ class Paired:
     def __init__(self, visible: Stream, thermal: Stream, offset: float | None) -> None:
         self._visible, self._thermal, self._offset = visible, thermal, offset or 0.0
         self.fps, self.count = visible.fps, visible.count
-        self._by_order = not thermal.timed or not (visible.timed or thermal.count != visible.count)
+        self._by_order = not (visible.timed and thermal.timed)
         self._check(offset)
 
     def _check(self, offset: float | None) -> None:
@@ -60,9 +61,7 @@ class Paired:
         untimed = "thermal" if not thermal.timed else "visible" if not visible.timed else None
         if untimed and (offset or (None not in (visible.count, thermal.count) and visible.count != thermal.count)):
             cause = "an offset is in seconds" if offset else f"there are {visible.count} and {thermal.count} frames"
-            raise InputError(
-                f"cannot pair the streams: {cause}, and the {untimed} images have no times: give their frame rate"
-            )
+            raise InputError(f"cannot pair the streams: {cause}, and the {untimed} images have no times: {RATE_HINT}")
         if untimed or visible.seconds is None or thermal.seconds is None:
             return
         lengths = f"the visible stream lasts {visible.seconds:.2f} s and the thermal one {thermal.seconds:.2f} s"
@@ -88,7 +87,7 @@ class Paired:
             yield from (self._in_order if self._by_order else self._in_time)(visible, thermal)
 
     def _in_order(self, visible: Generator[Picture], thermal: Generator[Picture]) -> Generator[Frame]:
-        uneven = "cannot pair the streams: the {} one has more frames, and images have no times: give their frame rate"
+        uneven = "cannot pair the streams: the {} one has more frames, and images have no times: " + RATE_HINT
         for pixels, index, time in visible:
             if (partner := next(thermal, None)) is None:
                 raise InputError(uneven.format("visible"))

@@ -61,12 +61,9 @@ class ADTrack(nn.Module):
     def layer(self, tokens: Tensor, number: int, paired: bool) -> Tensor:
         """Run one layer, counted from 1."""
         block = self.blocks[number - 1]
-        passed: Tensor
-        if paired and str(number) in self.interactions:
-            template_count = self.settings.templates * len(self.template_position)
-            passed = self.interactions[str(number)](block, tokens, template_count)
-        else:
-            passed = block(tokens)
+        template_count = self.settings.templates * len(self.template_position)
+        interacts = paired and str(number) in self.interactions
+        passed: Tensor = self.interactions[str(number)](block, tokens, template_count) if interacts else block(tokens)
         return passed
 
     def advance(self, tokens: Tensor, stage: int, paired: bool) -> Tensor:
