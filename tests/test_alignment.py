@@ -34,12 +34,38 @@ def test_a_fit_recovers_a_homography(terms):
         ("p.csv", "10.5,20,0,0\n210.5,120,100,50\n"),
         ("p.csv", "visible_x,visible_y,thermal_x,thermal_y\n10.5,20,0,0\n210.5,120,100,50\n30.5,420,10,200"),
         ("p.tsv", "Points\nThermal X\tThermal Y\tVisible X\tVisible Y\n0\t0\t10.5\t20\n100\t50\t210.5\t120\n"),
+        ("p.csv", "x_ir,y_ir,x_rgb,y_rgb\n# by the door\n0,0,10.5,20\n100,50,210.5,120\n"),
+        ("p.csv", "tx,ty,vx,vy\n0,0,10.5,20\n100,50,210.5,120\n"),
+        ("p.txt", "(10.5, 20) -> (0, 0)\n(210.5, 120) -> (100, 50)\n"),
+        ("h.txt", str(MATRIX.tolist())),
         ("a.JSON", json.dumps({"homography": MATRIX.tolist()})),
     ],
 )
 def test_every_way_to_write_an_alignment(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     assert as_alignment(tmp_path / name).between(*SIZES) == pytest.approx(MATRIX, abs=1e-6)
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 8])
+def test_the_error_of_a_click_is_not_amplified(count):
+    rng, outline, errors = np.random.default_rng(count), homography.corners(SIZES[0]), []
+    for _ in range(30):
+        points = rng.uniform(0, 256, (count, 2))
+        rows = np.hstack([homography.project(MATRIX, points), points]) + rng.normal(0, 1, (count, 4))
+        errors.append(
+            np.abs(homography.project(as_alignment(rows).matrix, outline) - homography.project(MATRIX, outline)).max()
+        )
+    assert np.median(errors) < 7
+
+
+def test_six_points_give_a_slanted_view():
+    slanted, points = (
+        MATRIX + np.array([[0, 0, 0], [0, 0, 0], [6e-4, 3e-4, 0]]),
+        np.mgrid[0:301:150, 0:251:250].reshape(2, -1).T,
+    )
+    assert as_alignment(np.hstack([homography.project(slanted, points), points])).matrix == pytest.approx(
+        slanted, abs=1e-6
+    )
 
 
 def test_a_saved_alignment_follows_the_size_but_not_the_shape(tmp_path):

@@ -98,6 +98,7 @@ def test_a_folder_is_read_in_natural_order_whatever_else_it_holds(tmp_path):
     assert [frame.time for frame in frames] == [0, 0.1, 0.2]
 
 
+@pytest.mark.filterwarnings("ignore:.*deep grey")
 def test_exif_rotation_and_sixteen_bits(tmp_path):
     exif = Image.Exif()
     exif[274] = 6

@@ -1,6 +1,7 @@
 """Reading thermal streams, and pairing them with visible ones."""
 
 import csv
+import warnings
 from fractions import Fraction
 
 import av
@@ -50,6 +51,25 @@ def partners(frames):
     return [None if frame.thermal is None else int(frame.thermal[0, 0]) - 7000 for frame in frames]
 
 
+def test_raw_counts_given_as_visible_or_cut_short_are_named(tmp_path):
+    first, *rest = map(Image.fromarray, numbered(3))
+    first.save(stack := tmp_path / "stack.tif", save_all=True, append_images=rest)
+    for source in (stack, folder(tmp_path / "a", numbered(1)), ffv1(tmp_path / "raw.mkv", numbered(1), 9)):
+        with pytest.warns(pitviper.InputWarning, match="give it as thermal"):
+            next(pitviper.read(source))
+    stack.write_bytes(stack.read_bytes()[:2500])
+    with pytest.raises(pitviper.InputError, match="cannot read"), warnings.catch_warnings(action="ignore"):
+        list(pitviper.read(thermal=stack))
+
+
+def test_a_split_view_with_unequal_bars_gets_a_warning(tmp_path, capsys):
+    image = np.full((96, 256, 3), 90, np.uint8)
+    image[:20, :128] = 0
+    command = ["track", str(film(tmp_path / "s.mp4", [image])), "--split", "thermal-left", "--box", "9,30,9,9"]
+    assert run([*command, "--out", "-"]) == 0
+    assert "different black bars" in capsys.readouterr().err
+
+
 def test_raw_counts_survive_every_container(tmp_path):
     pictures = [np.random.default_rng(seed).integers(0, 65536, (24, 32), np.uint16) for seed in range(3)]
     first, *rest = map(Image.fromarray, pictures)
@@ -91,8 +111,9 @@ def test_images_pair_in_order_or_by_a_given_rate(visible, tmp_path):
     assert partners(slow)[:7] == [0, 0, 1, 1, 1, 2, 2]
 
 
+@pytest.mark.filterwarnings("ignore:.*deep grey")
 def test_streams_that_cannot_be_paired_are_told_why(visible, tmp_path):
-    images, slow = folder(tmp_path / "a", numbered(10)), ffv1(tmp_path / "t.avi", numbered(30), 25)
+    images, slow = folder(tmp_path / "a", numbered(10)), ffv1(tmp_path / "t.mkv", numbered(30), 25)
     for options, message in (
         ({"thermal": images}, "30 and 10 frames, and the thermal images have no times"),
         ({"thermal": images, "thermal_offset": 0.1}, "an offset is in seconds"),

@@ -51,6 +51,27 @@ def test_a_narrow_range_and_stuck_pixels_cost_no_contrast(scene, dtype):
     assert np.abs(toned(raw) - toned(scene)).max() <= 1
 
 
+@pytest.mark.parametrize(
+    ("lines", "value"), [(np.s_[0], 20000), (np.s_[:, 0], 3), (np.s_[:, :20], 0), (np.s_[-9:], np.nan)]
+)
+def test_a_dead_line_or_border_costs_no_contrast(scene, lines, value):
+    raw = 7000 + scene.astype(np.float32)
+    raw[lines] = value
+    assert np.ptp(toned(raw)[30:-30, 30:-30]) > 185
+
+
+def test_a_palette_is_known_from_its_cold_end_and_outlasts_a_banner(scene):
+    assert [Tone.measure(painted(scene // 4, name)).palette for name in PALETTES] == ["brightening", "rainbow"]
+    grey = np.dstack([scene] * 3)
+    banner, tone, seen = grey.copy(), None, []
+    banner[:100] = 0, 255, 0
+    for picture in [grey, banner, grey, *[painted(scene, "rainbow")] * 20]:
+        tone = Tone.measure(picture, tone)
+        seen.append(tone.palette)
+    assert (set(seen[:4]), seen[-1]) == ({"grey"}, "rainbow")
+    assert Tone.measure(painted(scene, "rainbow"), Tone.measure(grey * 0)).palette == "rainbow"
+
+
 def test_a_small_hot_target_keeps_its_detail(scene):
     raw = 7000 + scene.astype(np.uint16)
     raw[100, 100:103] = 7280, 7330, 7500
@@ -142,6 +163,22 @@ def test_the_updated_template_changes_and_the_fixed_one_does_not(model, flown):
     for image in flown[0][1:]:
         tracker.update(image)
     assert [np.array_equal(crop, first) for crop in tracker.templates] == [True, False]
+
+
+@pytest.mark.parametrize("camera", [0, 1])
+def test_a_blank_first_picture_does_not_become_a_template(model, flown, heats, camera):
+    def pictures(index, blank):
+        both = [flown[0][index], heats[index]]
+        return {
+            key: one * (place != blank) for place, (key, one) in enumerate(zip(("frame", "thermal"), both, strict=True))
+        }
+
+    tracker = pitviper.Tracker(model)
+    tracker.init(box=flown[1][0], **pictures(0, camera))
+    assert len(tracker.templates) == 2
+    tracker.update(**pictures(1, None))
+    for index in (4, 8, 12):
+        assert overlap(tracker.update(**pictures(index, 1 - camera)).box, flown[1][index]) > 0.7
 
 
 def test_a_camera_that_starts_late_is_taken_up(model, flown, heats):

@@ -8,6 +8,7 @@ import numpy as np
 from pitviper.errors import InputError
 from pitviper.geometry import Floats
 
+FIELD = r'[^\s,;"()\[\]]+'
 MAX_BYTES = 2**27
 
 
@@ -30,7 +31,7 @@ def read_table(path: Path, *widths: int) -> Floats:
     """
     rows: list[list[float]] = []
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        fields = re.findall(r'[^\s,;"\[\]]+', line.replace(",", ".") if ";" in line else line)
+        fields = re.findall(FIELD, (line.replace(",", ".") if ";" in line else line).replace("->", " "))
         values = [value for value in map(_number, fields) if value is not None]
         if not fields or (not rows and _number(fields[0]) is None and len(values) < min(widths) - 1):
             continue

@@ -9,13 +9,11 @@ from PIL import Image
 from pitviper import homography
 from pitviper.geometry import Floats, Heat
 from pitviper.homography import Size
-from pitviper.media.frame import size_of
+from pitviper.media.bars import inside_bars
 from pitviper.media.thermal import Tone
 
 Field = NDArray[np.complex64]
 """(H, W): an edge's strength, up to 1, at twice its angle, so that dark-to-light equals light-to-dark."""
-
-BAR_LEVEL = 6
 
 
 class Grey(NamedTuple):
@@ -23,6 +21,7 @@ class Grey(NamedTuple):
 
     image: Image.Image
     content: tuple[int, int, int, int]
+    """Bars would match each other perfectly, whatever the pictures between them do."""
 
 
 def grey(picture: Heat, thermal: bool) -> Grey:
@@ -30,14 +29,7 @@ def grey(picture: Heat, thermal: bool) -> Grey:
         values = Tone.measure(picture).apply(picture)
     else:  # the root lifts a night scene's shadows
         values = np.asarray(Image.fromarray(picture[..., ::-1]).convert("L").point(lambda value: (255 * value) ** 0.5))
-    return Grey(Image.fromarray(values), _content(picture))
-
-
-def _content(picture: Heat) -> tuple[int, int, int, int]:
-    """Bars would match each other perfectly, whatever the pictures between them do."""
-    brightest = picture.max(2) if picture.ndim == 3 else picture
-    lit = brightest > BAR_LEVEL if picture.dtype == np.uint8 else brightest != 0
-    return Image.fromarray(lit).getbbox() or (0, 0, *size_of(picture))
+    return Grey(Image.fromarray(values), inside_bars(picture))
 
 
 def smoothed(values: NDArray[np.inexact], radius: int) -> NDArray[np.inexact]:

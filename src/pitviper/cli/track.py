@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from typer import Argument, Option, TyperException
 
 from pitviper.cli.boxes import parse_boxes
@@ -27,6 +28,7 @@ from pitviper.errors import InputError
 from pitviper.homography import Size
 from pitviper.media import writer
 from pitviper.media.alignment import as_alignment
+from pitviper.media.bars import inside_bars
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
@@ -94,6 +96,8 @@ def track(
             raise InputError(f"{leading} holds no frames")
         shared, aligned = Model(model, threads=threads), as_alignment(alignment)
         panels = Panels(aligned, first, _thermal_size(thermal) if thermal and first.thermal is None else None)
+        if split and not alignment:
+            _check_halves(first)
         trackers = {name: Tracker(shared, tau=tau, alignment=alignment) for name in boxes}
         starts = {name: tracker.init(first, boxes[name]) for name, tracker in trackers.items()}
         later = ((frame, {name: one.update(frame) for name, one in trackers.items()}) for frame in frames)
@@ -109,6 +113,13 @@ def _thermal_size(thermal: Path) -> Size | None:
     """Of a stream that starts late, so that one that does not fit is refused before anything is written."""
     with read(thermal=thermal) as frames:
         return next((size_of(frame.thermal) for frame in frames if frame.thermal is not None), None)
+
+
+def _check_halves(frame: Frame) -> None:
+    """The halves of a split view always have the same shape. Their bars tell that the pictures in them do not."""
+    visible, thermal = (np.array(inside_bars(half)) for half in (frame.image, frame.thermal) if half is not None)
+    if np.abs(visible - thermal).max() > 0.02 * visible.max():
+        say("pitviper: warning: the halves have different black bars, so different views: see `pitviper align`")
 
 
 def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None, panels: Panels, quiet: bool) -> str:

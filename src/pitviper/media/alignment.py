@@ -1,7 +1,6 @@
 """Where a thermal picture lies in the visible one: given as a homography or as matching points, and its file."""
 
 import os
-import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +14,13 @@ from pitviper import homography
 from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Floats
 from pitviper.homography import Size
+from pitviper.media.points import thermal_first, through_points
 from pitviper.records import read_record
-from pitviper.tables import read_table, read_text
+from pitviper.tables import read_table
 
 FORMAT = 1
 SHAPE_TOLERANCE = 0.01
 """Pictures whose widths over heights differ by less than this share have the same shape."""
-POINT_TOLERANCE = 0.02
-"""Of the points' spread. One that is further from the fit than this, and than 5 pixels, is a slip."""
 
 AlignmentLike = str | os.PathLike[str] | ArrayLike
 Row = tuple[float, float, float]
@@ -100,11 +98,10 @@ def _read(path: Path) -> Alignment:
         if not saved.sure:
             warnings.warn(f"`pitviper align` was unsure of {path}: check its overlay", InputWarning, stacklevel=1)
         return Alignment(_matrix(np.array(saved.homography), path), saved.visible_size, saved.thermal_size)
-    numbers = read_table(path, 3, 4)
-    headers = re.findall(r"(?im)^\W*([a-z].*[,;\t ].*)$", read_text(path))
-    if numbers.shape[1] == 4 and headers and re.match(r"(?i)(thermal|ir|tir)[\W_]*x", headers[-1]):
+    numbers = read_table(path, 3, 4, 9)
+    if numbers.shape[1] == 4 and thermal_first(path):
         numbers = numbers[:, [2, 3, 0, 1]]
-    return Alignment(_matrix(numbers, path))
+    return Alignment(_matrix(numbers.reshape(-1, 3) if numbers.shape == (1, 9) else numbers, path))
 
 
 def _matrix(numbers: Floats, name: object) -> Floats:
@@ -113,25 +110,9 @@ def _matrix(numbers: Floats, name: object) -> Floats:
     if numbers.shape == (2, 3):
         numbers = np.vstack([numbers, [0, 0, 1]])
     if numbers.ndim == 2 and numbers.shape[1] == 4 and len(numbers) >= 2:
-        numbers = _through_points(numbers[:, 2:], numbers[:, :2], name)
+        numbers = through_points(numbers[:, 2:], numbers[:, :2], name)
     if numbers.shape != (3, 3):
         raise InputError(f"{name} must be a 3x3 homography, or two or more rows of visible x, y and thermal x, y")
     if not numbers[2, 2] or not 1e-6 < abs(np.linalg.det(numbers / numbers[2, 2])) < 1e6:
         raise InputError(f"{name} flattens the picture: it cannot be inverted")
     return numbers
-
-
-def _through_points(thermal: Floats, visible: Floats, name: object) -> Floats:
-    """The simplest map that the points fit to within a click's error. Each freedom more would amplify that error."""
-    kinds: tuple[homography.Kind, ...] = ("similarity", "affine", "homography")
-    fits = [found for kind in kinds if (found := homography.fit(thermal, visible, kind)) is not None]
-    if not fits:
-        raise InputError(f"the points of {name} coincide: spread them over the picture")
-    for matrix in fits:
-        errors = np.hypot(*(homography.project(matrix, thermal) - visible).T)
-        if errors.max() < 1.5:
-            break
-    if errors.max() > max(5, POINT_TOLERANCE * np.hypot(*np.ptp(visible, axis=0))):
-        worst = int(errors.argmax())
-        raise InputError(f"the points of {name} disagree: point {worst + 1} is {errors[worst]:.0f} pixels from the fit")
-    return matrix

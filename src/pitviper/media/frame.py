@@ -1,9 +1,10 @@
 """One picture of a video, and the limit on its size."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pitviper.errors import InputError
+from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Heat, Pixels
 
 MAX_SIDE = 16384
@@ -43,3 +44,8 @@ def size_of(picture: Heat) -> tuple[int, int]:
 def check_size(name: object, width: int, height: int) -> None:
     if max(width, height) > MAX_SIDE:
         raise InputError(f"{name} is {width}x{height}; the limit is {MAX_SIDE} pixels a side")
+
+
+def warn_of_counts(source: object) -> None:
+    message = f"{source} is deep grey, and is cut to 8 bits: if it holds raw thermal counts, give it as thermal"
+    warnings.warn(message, InputWarning, stacklevel=1)

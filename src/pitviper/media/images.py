@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from pitviper.errors import InputError
 from pitviper.geometry import Heat, Pixels
-from pitviper.media.frame import DEFAULT_FPS, Picture, check_size
+from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, warn_of_counts
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 
@@ -28,14 +28,18 @@ def list_images(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path, thermal: bool = False) -> Iterator[Image.Image]:
     """An image, turned as its EXIF tag says."""
     try:
         with Image.open(path) as stored:
             check_size(path, *stored.size)
+            if thermal and stored.mode.startswith("RGB") and ";16" in str(stored.tile):  # Pillow keeps only 8 bits
+                raise InputError(f"{path} has three 16-bit channels: save raw counts as one")
             ImageOps.exif_transpose(stored, in_place=True)
             yield stored
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except InputError:
+        raise
+    except (OSError, SyntaxError, TypeError, ValueError, EOFError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read {path} as an image: {error}") from error
 
 
@@ -50,6 +54,12 @@ def _heat(stored: Image.Image) -> Heat:
     return np.array(stored) if stored.mode[0] in "IF" or stored.mode == "L" else _bgr(stored)
 
 
+def _pixels(stored: Image.Image, thermal: bool, source: Path) -> Heat:
+    if not thermal and stored.mode[0] in "IF":
+        warn_of_counts(source)
+    return _heat(stored) if thermal else _bgr(stored)
+
+
 def load_image(path: Path) -> Pixels:
     """(H, W, 3) BGR bytes."""
     with _opened(path) as stored:
@@ -58,7 +68,7 @@ def load_image(path: Path) -> Pixels:
 
 def load_heat(path: Path) -> Heat:
     """A thermal picture, with all the depth that it was stored in."""
-    with _opened(path) as stored:
+    with _opened(path, thermal=True) as stored:
         return _heat(stored)
 
 
@@ -75,7 +85,9 @@ class ImageFolder:
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         for index in range(start, len(self._paths)):
-            yield Picture((load_heat if thermal else load_image)(self._paths[index]), index, index / self.fps)
+            with _opened(self._paths[index], thermal) as stored:
+                pixels = _pixels(stored, thermal, self._paths[index].parent)
+            yield Picture(pixels, index, index / self.fps)
 
 
 class ImageStack:
@@ -91,8 +103,8 @@ class ImageStack:
         self.seconds: float | None = self._pages / self.fps
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
-        with _opened(self._path) as stored:
+        with _opened(self._path, thermal) as stored:
             for index in range(start, self._pages):
                 stored.seek(index)
                 check_size(self._path, *stored.size)
-                yield Picture((_heat if thermal else _bgr)(stored), index, index / self.fps)
+                yield Picture(_pixels(stored, thermal, self._path), index, index / self.fps)

@@ -68,9 +68,13 @@ class Paired:
         if not -thermal.seconds < self._offset < visible.seconds:
             raise InputError(f"with an offset of {offset} s the streams do not overlap: {lengths}")
         apart = abs(visible.seconds - thermal.seconds)
-        if offset is None and visible.count and visible.count == thermal.count and apart > self._reach():
+        counts = [
+            one.count or round(seconds * one.fps)
+            for one, seconds in ((visible, visible.seconds), (thermal, thermal.seconds))
+        ]
+        if offset is None and abs(counts[0] - counts[1]) <= 1 and apart > 2 * self._reach():
             raise InputError(
-                f"both streams have {visible.count} frames, but {lengths}, so they would drift apart: "
+                f"both streams have {counts[0]} frames, but {lengths}, so they would drift apart: "
                 "give the true frame rate, or a thermal offset of 0 if both are right"
             )
         if offset is None and apart > LENGTH_SLACK + self._reach():

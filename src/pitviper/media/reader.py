@@ -81,8 +81,10 @@ def read(
     """
     if split is not None and (split not in get_args(Split) or thermal is not None or source is None):
         raise InputError("split takes one source that shows both cameras, and thermal-left or thermal-right")
-    if thermal_offset is not None and (source is None or thermal is None or not math.isfinite(thermal_offset)):
-        raise InputError("a thermal offset takes a visible and a thermal source, and a finite number of seconds")
+    if thermal_offset is not None and (source is None or thermal is None):
+        raise InputError("a thermal offset is for two recordings, a visible and a thermal one")
+    if not math.isfinite(thermal_offset or 0):
+        raise InputError(f"the thermal offset must be a finite number of seconds, not {thermal_offset}")
     if thermal is None:
         if source is None or thermal_fps is not None:
             raise InputError(

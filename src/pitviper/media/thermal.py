@@ -1,23 +1,24 @@
 """From what a thermal camera records, grey, false colour or raw counts, to steady 8-bit contrast."""
 
-import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from functools import lru_cache
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pitviper.geometry import Floats, Heat, Pixels
+from pitviper.media.palettes import Palette, recognise, warmth
 
-SAMPLES = 6000
+SAMPLES = 4000
 TAILS = (0.005, 0.995)
 """Levels are these quantiles of the picture, so stuck pixels and a small fire do not set them."""
 INERTIA = 0.9
 """The share of its levels that a frame takes over from the last."""
 LEAST_SPAN = 40
 """Of 8-bit levels. A narrower range is mostly noise, and is not stretched further."""
-LUMA = np.array([0.114, 0.587, 0.299], np.float32)
-
-Palette = Literal["grey", "brightening", "rainbow"]
+PALETTE_FRAMES = 15
+"""Another palette is believed after this many frames in a row: a banner on the screen is not one."""
 
 
 @dataclass(frozen=True)
@@ -27,60 +28,52 @@ class Tone:
     low: float
     high: float
     palette: Palette
+    contradicted: int = 0
+    """Frames in a row that looked like another palette."""
 
     @classmethod
     def measure(cls, picture: Heat, last: Self | None = None) -> Self:
         """The tone of a frame. After the stream's `last` one, it changes slowly unless the whole scene has."""
-        step = max(1, round(math.sqrt(picture.shape[0] * picture.shape[1] / SAMPLES)))
-        sample = picture[::step, ::step]
-        # A palette shows more of itself as the scene changes, never less.
-        palette = "rainbow" if last and last.palette == "rainbow" else _palette(sample)
-        palette = last.palette if last and palette == "grey" else palette
-        values = np.sort(_values(sample, palette), None)
-        low, high = (float(values[round(share * (len(values) - 1))]) for share in TAILS)
-        if picture.dtype == np.uint8:
-            spare = max(0, LEAST_SPAN - (high - low)) / 2
-            low, high = low - spare, high + spare
-        if last is None or last.palette != palette:
-            return cls(low, high, palette)
-        # Raw counts jump when the shutter recalibrates. Easing through that would show a blank picture.
-        old, new = last.high - last.low, high - low
-        if abs(low - last.low) > old / 2 or new > 4 * old or (new < old / 4 and picture.dtype != np.uint8):
-            return cls(low, high, palette)
-        return cls(low + INERTIA * (last.low - low), high + INERTIA * (last.high - high), palette)
+        sample = picture[_scattered(*picture.shape[:2])]
+        palette, contradicted = recognise(sample), 0
+        if last and last.high - last.low <= LEAST_SPAN and palette != "grey" == last.palette:
+            last = None  # a blank opening tells nothing of the palette
+        if last and palette != last.palette and last.contradicted < PALETTE_FRAMES:
+            palette, contradicted = last.palette, last.contradicted + 1
+        low, high = _levels(sample, palette)
+        if last and last.palette == palette:
+            # Raw counts jump when the shutter recalibrates. Easing through that would show a blank picture.
+            old, new = last.high - last.low, high - low
+            if abs(low - last.low) <= old / 2 and new <= 4 * old and (new >= old / 4 or picture.dtype == np.uint8):
+                low, high = low + INERTIA * (last.low - low), high + INERTIA * (last.high - high)
+        return cls(low, high, palette, contradicted)
 
     def apply(self, picture: Heat) -> Pixels:
         """(H, W) bytes. The levels fall on 24 and 216, and values beyond them fade out instead of clipping."""
         if picture.dtype == np.uint8 and self.palette == "grey":
             return self._curve(np.arange(256, dtype=np.float32)).take(picture if picture.ndim == 2 else picture[..., 1])
-        return self._curve(_values(picture, self.palette))
+        return self._curve(warmth(picture, self.palette))
 
     def _curve(self, values: Floats) -> Pixels:
-        share = ((values - self.low) / max(self.high - self.low, 1e-6)).clip(-100, 100)
+        share = np.fmin(np.fmax((values - self.low) / max(self.high - self.low, 1e-6), -100), 100)  # NaN is cold
         inside = share.clip(0, 1)
         beyond = share - inside
         return np.asarray(24.5 + 192 * inside + 192 * beyond / (1 + np.maximum(5 * beyond, -8 * beyond)), np.uint8)
 
 
-def _palette(picture: Heat) -> Palette:
-    """Palettes such as ironbow brighten as they warm. One that passes through green does not."""
-    if picture.ndim == 2:
-        return "grey"
-    blue, green, red = picture.astype(np.int16).transpose(2, 0, 1)
-    coloured = np.maximum(np.abs(blue - green), np.abs(red - green)) > 24
-    if coloured.mean() < 0.1:  # at most a camera's own symbols
-        return "grey"
-    return "rainbow" if (green - np.maximum(blue, red) > 40).mean() > 0.01 else "brightening"
+@lru_cache(maxsize=8)
+def _scattered(height: int, width: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """(1, SAMPLES) rows and columns, on a slanted lattice: on an upright one, a dead line would weigh too much."""
+    steps = np.arange(SAMPLES)[None]
+    return steps * height // SAMPLES, (steps * 0.618034 % 1 * width).astype(np.intp)
 
 
-def _values(picture: Heat, palette: Palette) -> Floats:
-    """One number a pixel that is monotonic in temperature."""
-    values = picture.astype(np.float32)
-    if picture.ndim == 2:
-        return np.nan_to_num(values, copy=False, posinf=0, neginf=0) if picture.dtype.kind == "f" else values
-    if palette != "rainbow":
-        return values[..., 1] if palette == "grey" else np.asarray(values @ LUMA)
-    blue, green, red = values.transpose(2, 0, 1)
-    # The hue's angle from green, which is positive towards red, and more so as either end darkens.
-    angle = np.arctan2(0.866 * (red - blue), green - (red + blue) / 2)
-    return np.asarray(128 + 40 * angle * (1.5 - np.maximum(np.maximum(blue, green), red) / 510))
+def _levels(sample: Heat, palette: Palette) -> tuple[float, float]:
+    values = warmth(sample, palette).ravel()
+    if sample.dtype != np.uint8:  # in raw counts, these stand for no reading
+        read = np.isfinite(values) & (values != 0) & (values != 2**16 - 1)
+        values = values[read] if read.any() else np.zeros(1)
+    values = np.sort(values)
+    low, high = (float(values[round(share * (len(values) - 1))]) for share in TAILS)
+    spare = max(0, LEAST_SPAN - (high - low)) / 2 if sample.dtype == np.uint8 else 0
+    return low - spare, high + spare

@@ -1,5 +1,6 @@
 """A video file, decoded by FFmpeg."""
 
+import re
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from av.sidedata.sidedata import Type
 
 from pitviper.errors import InputError
 from pitviper.geometry import Floats, Heat
-from pitviper.media.frame import DEFAULT_FPS, Picture, check_size
+from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, warn_of_counts
 
 STATE_THEIR_LENGTH = {"matroska", "mov"}
 """MKV, WebM, MP4 and MOV. For other containers FFmpeg estimates a length from what is there."""
@@ -54,6 +55,8 @@ class VideoFile:
                 for picture in self._decoded(container):
                     if index == 0:
                         origin, turn = picture.time or 0, _display_matrix(picture)
+                        if not thermal and re.match(r"gray(1|f)", picture.format.name):
+                            warn_of_counts(self._path)
                     if index >= start:
                         time = index / self.fps if self._retimed or picture.pts is None else picture.time - origin
                         layout = _thermal_layout(picture.format) if thermal else "bgr24"
@@ -79,8 +82,8 @@ class VideoFile:
 
 
 def _thermal_layout(stored: av.VideoFormat) -> str:
-    """Grey keeps its depth. So does anything deeper than a byte: that is raw counts, and no palette."""
-    if stored.components[0].bits > 8:
+    """Grey keeps its depth. So does anything deeper than video's 10 bits: that is raw counts, and no palette."""
+    if stored.components[0].bits > (8 if stored.name.startswith("gray") else 10):
         return "grayf32le" if stored.name.startswith("grayf") else "gray16le"
     return "gray" if stored.name == "gray" else "bgr24"
 

@@ -1,11 +1,13 @@
 """What a target is known by: for each camera a fixed template, and one that is updated while tracking."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pitviper.geometry import Box, Pixels, Window
 from pitviper.runtime.graphs import Graphs, Tensors, template_feed
 from pitviper.tracking.views import Camera, View
+
+LEAST_CONTRAST = 1.5
 
 
 class _Template(NamedTuple):
@@ -28,11 +30,16 @@ class Memory:
         kept = (self._fixed, self._updated)[: self._graphs.manifest.templates]
         return tuple(templates[camera].crop for camera in self._fixed for templates in kept)
 
-    def remember(self, camera: Camera, view: View, window: Window, box: Box) -> None:
-        """Take a camera's updated template. Its first one is also its fixed one."""
-        if camera not in self or self._graphs.manifest.templates == 2:
-            crop = view.crop(window)
-            self._updated[camera] = _Template(crop, self._graphs.embed(crop, window.to_crop(box)))
+    def remember(self, views: Mapping[Camera, View], window: Window, box: Box) -> None:
+        """Take the cameras' updated templates. A camera's first one is also its fixed one.
+
+        A camera that shows nothing of the target is passed over, unless the target would then be unknown.
+        """
+        wanted = [camera for camera in views if camera not in self or self._graphs.manifest.templates == 2]
+        crops = {camera: views[camera].crop(window) for camera in wanted}
+        showing = [camera for camera in wanted if views[camera].covers(box) and _has_contrast(crops[camera])]
+        for camera in showing if showing or self._fixed else wanted:
+            self._updated[camera] = _Template(crops[camera], self._graphs.embed(crops[camera], window.to_crop(box)))
             self._fixed.setdefault(camera, self._updated[camera])
             self._feeds.clear()
 
@@ -42,3 +49,9 @@ class Memory:
             fixed, updated = ([kept[camera].tensors for camera in chosen] for kept in (self._fixed, self._updated))
             self._feeds[chosen] = template_feed(fixed, updated)
         return self._feeds[chosen]
+
+
+def _has_contrast(crop: Pixels) -> bool:
+    """Away from its edges, where there may be padding."""
+    margin = len(crop) // 6
+    return bool(crop[margin:-margin, margin:-margin].std((0, 1)).max() > LEAST_CONTRAST)

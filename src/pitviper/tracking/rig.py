@@ -28,6 +28,10 @@ class Rig:
     _glances: tuple[Window, dict[Camera, Heat]] | None = None
     _still: dict[Camera, int] = field(default_factory=dict)
 
+    @property
+    def has_thermal(self) -> bool:
+        return self._tone is not None
+
     def views(self, image: Pixels | None, heat: Heat | None) -> dict[Camera, View]:
         """A frame's pictures, the visible one first. If they are refused, nothing changes."""
         if image is not None and self.thermal_alone:

@@ -150,7 +150,7 @@ class Tracker:
         if target is None:
             raise InputError("call init with a frame and a box before update")
         (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
-        if image is None and "thermal" not in target.memory:
+        if image is None and not target.rig.has_thermal:
             raise InputError("the target has not been seen in thermal yet: give both cameras first")
         views = target.rig.views(image, heat)
         home = self._window(target.box, self._manifest.search_size)
@@ -161,16 +161,19 @@ class Tracker:
         sighting = self._look(target, live, away or home, away is None)
         if frozen and (sighting is None or sighting.score < tuning.found_score):  # it may just be a still scene
             sighting = self._look(target, views, away or home, away is None)
-        assert sighting is not None
+        if sighting is None:  # the one camera that is there has never shown the target
+            return Result(box=target.box, score=0.0, lost=True, depth=0, time=time)
         seen, score, found = sighting
         taken = score >= (tuning.found_score if away else tuning.guess_score)
         if taken:
             target.box = _stepped(target.box, seen, tuning.size_rate * score, target.rig.size)
         target.scores, target.lost_frames = found.scores, 0 if taken else target.lost_frames + 1
         target.age += 1
-        due = target.age >= tuning.update_frames or any(camera not in target.memory for camera in live)
-        if due and score >= tuning.update_score:
+        if score >= tuning.update_score and target.age >= tuning.update_frames:
             self._remember(target, live)
+            target.age = 0
+        elif score >= tuning.found_score and (new := {one: live[one] for one in live if one not in target.memory}):
+            self._remember(target, new)
         lost = not taken or score < tuning.lost_score
         return Result(box=target.box, score=score, lost=lost, depth=found.depth, time=time)
 
@@ -185,9 +188,7 @@ class Tracker:
         return _Sighting(window.to_frame(seen), score, found)
 
     def _remember(self, target: _Target, views: dict[Camera, View]) -> None:
-        window, target.age = self._window(target.box, self._manifest.template_size), 0
-        for camera, view in views.items():
-            target.memory.remember(camera, view, window, target.box)
+        target.memory.remember(views, self._window(target.box, self._manifest.template_size), target.box)
 
     def _window(self, box: Box, size: int) -> Window:
         length = side(box.w, box.h)

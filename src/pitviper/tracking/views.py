@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from pitviper import homography
-from pitviper.geometry import GREY, Floats, Heat, Pixels, Window
+from pitviper.geometry import GREY, Box, Floats, Heat, Pixels, Window
+from pitviper.media.frame import size_of
 from pitviper.media.thermal import Tone
 
 Camera = Literal["visible", "thermal"]
@@ -19,8 +20,11 @@ class View(Protocol):
     def crop(self, window: Window) -> Pixels:
         """(size, size, 3) bytes for the network."""
 
-    def glance(self, window: Window) -> Pixels:
+    def glance(self, window: Window) -> Heat:
         """A few unfiltered samples of a window, to tell whether it has changed."""
+
+    def covers(self, box: Box) -> bool:
+        """Whether most of a box is in this camera's field of view."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +33,9 @@ class VisibleView:
 
     def crop(self, window: Window) -> Pixels:
         return window.crop(self.image)
+
+    def covers(self, box: Box) -> bool:
+        return True
 
     def glance(self, window: Window) -> Pixels:
         middle = np.array([window.x, window.y])
@@ -63,7 +70,11 @@ class ThermalView:
         crop = homography.resample(toned, homography.similarity(zoom, 0, x, y) @ matrix, (window.size,) * 2, GREY)
         return np.asarray(crop.convert("RGB"))
 
-    def glance(self, window: Window) -> Pixels:
+    def covers(self, box: Box) -> bool:
+        inner = homography.project(self.to_thermal, (0.15 + 0.7 * homography.corners((1, 1))) * box[2:] + box[:2])
+        return bool((inner >= 0).all() and (inner <= size_of(self.picture)).all())
+
+    def glance(self, window: Window) -> Heat:
         samples = _samples(self.picture, self._from_crop(window)[1])
         return samples[..., 1] if samples.ndim == 3 else samples
 
