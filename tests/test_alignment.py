@@ -35,6 +35,7 @@ def test_a_fit_recovers_a_homography(terms):
         ("p.csv", "visible_x,visible_y,thermal_x,thermal_y\n10.5,20,0,0\n210.5,120,100,50\n30.5,420,10,200"),
         ("p.tsv", "Points\nThermal X\tThermal Y\tVisible X\tVisible Y\n0\t0\t10.5\t20\n100\t50\t210.5\t120\n"),
         ("p.csv", "x_ir,y_ir,x_rgb,y_rgb\n# by the door\n0,0,10.5,20\n100,50,210.5,120\n"),
+        ("p.csv", "what;Visible Y (px);Visible X (px);IR Y;IR X\ndoor;20;10,5;0;0\n;;;;\nlamp post;120;210,5;50;100\n"),
         ("p.csv", "tx,ty,vx,vy\n0,0,10.5,20\n100,50,210.5,120\n"),
         ("p.txt", "(10.5, 20) -> (0, 0)\n(210.5, 120) -> (100, 50)\n"),
         ("h.txt", str(MATRIX.tolist())),

@@ -14,7 +14,7 @@ from pitviper import homography
 from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Floats
 from pitviper.homography import Size
-from pitviper.media.points import thermal_first, through_points
+from pitviper.media.points import read_named_points, through_points
 from pitviper.records import read_record
 from pitviper.tables import read_table
 
@@ -98,9 +98,8 @@ def _read(path: Path) -> Alignment:
         if not saved.sure:
             warnings.warn(f"`pitviper align` was unsure of {path}: check its overlay", InputWarning, stacklevel=1)
         return Alignment(_matrix(np.array(saved.homography), path), saved.visible_size, saved.thermal_size)
-    numbers = read_table(path, 3, 4, 9)
-    if numbers.shape[1] == 4 and thermal_first(path):
-        numbers = numbers[:, [2, 3, 0, 1]]
+    named = read_named_points(path)
+    numbers = read_table(path, 3, 4, 9) if named is None else named
     return Alignment(_matrix(numbers.reshape(-1, 3) if numbers.shape == (1, 9) else numbers, path))
 
 

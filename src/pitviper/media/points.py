@@ -10,7 +10,8 @@ from pitviper.errors import InputError
 from pitviper.geometry import Floats
 from pitviper.tables import read_text
 
-THERMAL, VISIBLE = "therm(al)?|th?|t?ir|infrared|lwir", "vis(ible|ual)?|v|rgb|eo|colou?r"
+CAMERAS = {"visible": "visible|visual|vis|v|rgb|eo|colou?r", "thermal": "thermal|therm|th?|t?ir|infrared|lwir"}
+COLUMNS = ("visible x", "visible y", "thermal x", "thermal y")
 MOST_POINTS = 10_000
 MOST_CHECKED = 50
 SLIP = 7
@@ -19,13 +20,35 @@ KINDS: tuple[tuple[homography.Kind, int], ...] = (("similarity", 2), ("affine", 
 """Each with the fewest points that it is fitted to. It takes spare ones to tell its shape from their errors."""
 
 
-def thermal_first(path: Path) -> bool:
-    """Whether a file's header names the thermal columns before the visible ones."""
-    for line in reversed(read_text(path).lower().splitlines()):
-        thermal, visible = (re.search(rf"(?<![a-z])[xy]?({names})[xy]?(?![a-z])", line) for names in (THERMAL, VISIBLE))
-        if thermal and visible and len(re.findall("[xy]|[uv](?![a-z])", line)) >= 4:
-            return thermal.start() < visible.start()
-    return False
+def read_named_points(path: Path) -> Floats | None:
+    """(N, 4) visible x, y and thermal x, y, if a header names those columns: in any order, among any others."""
+    lines = read_text(path).splitlines()
+    for first, header in enumerate(lines[:MOST_CHECKED], 2):
+        separator = next((mark for mark in ";\t," if mark in header), None)
+        names = [_column_name(cell) for cell in header.lstrip("# ").split(separator)]
+        if set(COLUMNS) <= set(names):
+            rows = [
+                _row(line.split(separator), names, f"{path}, line {number}")
+                for number, line in enumerate(lines[first - 1 :], first)
+                if line.strip(" \t,;")[:1] not in ("", "#")
+            ]
+            return np.array(rows).reshape(-1, 4)
+    return None
+
+
+def _column_name(cell: str) -> str | None:
+    words = re.sub(r"\(.*\)|[^a-z]", "", cell.lower())
+    for camera, names in CAMERAS.items():
+        if found := re.fullmatch(f"(?:{names})([xyuv])|([xyuv])(?:{names})", words):
+            return f"{camera} {'x' if (found[1] or found[2]) in 'xu' else 'y'}"
+    return None
+
+
+def _row(cells: list[str], names: list[str | None], place: str) -> list[float]:
+    try:
+        return [float(cells[names.index(name)].strip(' "').replace(",", ".")) for name in COLUMNS]
+    except (ValueError, IndexError) as error:
+        raise InputError(f"{place}: expected a number for each of {', '.join(COLUMNS)}") from error
 
 
 def through_points(thermal: Floats, visible: Floats, name: object) -> Floats:
