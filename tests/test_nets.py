@@ -115,9 +115,9 @@ def test_the_shipped_graphs_and_a_float_export_match_the_shipped_weights(flown, 
     for cameras in (1, 2):
         with torch.no_grad():
             expected = network(
-                torch.tensor(np.stack([crops[:cameras] for crops, _ in templates])),
+                torch.tensor(np.stack([crops[:cameras, None] for crops, _ in templates])),
                 torch.tensor([[centre_and_size(box)] for _, box in templates]),
-                torch.tensor(search[:cameras]),
+                torch.tensor(search[:cameras, None]),
             )
         for model, score_error, pixels in ((tmp_path, 1e-3, 0.01), ("adtrack", 0.1, 1.5)):
             graphs = Graphs(model, 1)

@@ -76,6 +76,12 @@ def test_the_exit_rule():
     assert depth(split, least_score=0, tau=1) == 2
 
 
+def test_while_the_target_stays_lost_an_empty_window_gets_only_the_first_stage(model, flown):
+    images = [flown[0][0], *[np.roll(flown[0][0], -330, axis=0)] * 4]
+    for tau, depths in ((0.99, [4, 1, 1, 1]), (1, [4] * 4)):
+        assert [one.depth for one in follow(pitviper.Tracker(model, tau=tau), images, flown[1][0])] == depths
+
+
 def test_trackers_share_a_model_across_threads(model, flown):
     images, boxes = flown
     starts = [boxes[0], (440, 330, 70, 60), (800, 220, 160, 130)]

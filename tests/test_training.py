@@ -93,7 +93,7 @@ def test_real_thermal_pictures_are_used_in_stills_and_sequences(folders, tmp_pat
     footage, rng = Footage([tmp_path / "stills", tmp_path / "clip"]), np.random.default_rng(0)
     assert (len(footage.paired), len(footage.boxed)) == (6, 0)
     for pool in (footage.paired, footage.clips):
-        heat = pool.draw(rng)[0].image[..., 3].astype(int)
+        heat = pool.draw(rng)[0].image[2:-2, 2:-2, 3].astype(int)
         assert np.ptp(heat, axis=0).max() <= 1
         assert heat[0, -1] - heat[0, 0] > 100
 

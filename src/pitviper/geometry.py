@@ -89,7 +89,6 @@ class Window(NamedTuple):
         count = math.ceil(self.span / stride) + 6  # the filter reads up to two samples past each end
         left, top = self.x - self.span / 2, self.y - self.span / 2
         column, row = math.floor(left) - 2 * stride, math.floor(top) - 2 * stride
-        samples = Image.new("RGB", (count, count), (GREY,) * 3)
         skip_x, skip_y = max(0, -(column // stride)), max(0, -(row // stride))
         inside = image[
             row + skip_y * stride : max(0, row + count * stride) : stride,
@@ -97,8 +96,12 @@ class Window(NamedTuple):
         ]
         if inside.strides[1:] != (3, 1):  # NumPy gathers whole planes several times faster than pixels
             inside = np.stack([inside[..., channel] for channel in range(3)], 2)
-        if inside.size:
-            samples.paste(Image.fromarray(inside), (skip_x, skip_y))
+        if inside.shape[:2] == (count, count):
+            samples = Image.frombytes("RGB", (count, count), np.ascontiguousarray(inside).data)
+        else:
+            samples = Image.new("RGB", (count, count), (GREY,) * 3)
+            if inside.size:
+                samples.paste(Image.fromarray(inside), (skip_x, skip_y))
         x, y = (left - column - 0.5) / stride + 0.5, (top - row - 0.5) / stride + 0.5
         region = (x, y, x + self.span / stride, y + self.span / stride)
         return np.asarray(samples.resize((self.size, self.size), Image.Resampling.BILINEAR, region))

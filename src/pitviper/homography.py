@@ -57,4 +57,5 @@ def fit(source: Floats, target: Floats, kind: Kind, weights: ArrayLike = 1.0) ->
 def resample(image: Image.Image, to_source: Floats, size: Size, fill: float = 0) -> Image.Image:
     """A picture of `size`, each point of which shows the point of `image` that `to_source` maps it to."""
     terms = (to_source / to_source[2, 2]).ravel()[:8].tolist()
-    return image.transform(size, Image.Transform.PERSPECTIVE, terms, Image.Resampling.BILINEAR, fillcolor=fill)
+    method = Image.Transform.PERSPECTIVE if any(terms[6:]) else Image.Transform.AFFINE
+    return image.transform(size, method, terms, Image.Resampling.BILINEAR, fillcolor=fill)

@@ -20,7 +20,7 @@ BLOCK, STEP, REACH = 36, 18, 6
 """Canvas pixels: a block's side, the step between blocks, and how far each is searched for."""
 COARSE, FINE = 240, 460
 """The diagonal of the shared view on the canvas."""
-TRIED = 4
+TRIED = 6
 AGREE = 1.5
 LEAST_BLOCKS, LEAST_SHARE, MOST_DOUBT = 36, 0.15, 0.007
 

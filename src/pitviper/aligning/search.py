@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pitviper import homography
-from pitviper.aligning.edges import Grey, edge_field
+from pitviper.aligning.edges import Grey, edge_field, smoothed
 from pitviper.geometry import Floats
 
 WIDTHS = np.geomspace(0.3, 2.2, 41)
 """The thermal picture's diagonal, as a share of the visible one's."""
 TURNS = np.radians(np.arange(-12, 13, 4))
-DIAGONAL = 130
+DIAGONAL = 180
 """Pixels, of the smaller view on the canvas."""
 LEAST_OVERLAP = 0.5
 
@@ -44,7 +44,8 @@ def _at_width(pairs: Sequence[tuple[Grey, Grey]], width: float) -> list[Candidat
 
     def spectra(camera: int, matrix: Floats) -> tuple[NDArray[np.complexfloating], Floats]:
         fields = [edge_field(pair[camera], matrix, size) for pair in pairs]
-        return np.fft.fft2([field for field, _ in fields]), fields[0][1].astype(np.float32)
+        softened = [field + 2 * smoothed(field, 1) for field, _ in fields]  # the truth lies between the steps tried
+        return np.fft.fft2(np.array(softened, np.complex64)), fields[0][1].astype(np.float32)
 
     to_canvas = centred(visible_zoom, 0, visible)
     seen, seen_cover = spectra(0, to_canvas)

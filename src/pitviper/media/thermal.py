@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pitviper.geometry import Floats, Heat, Pixels
 from pitviper.media.palettes import Palette, recognise, warmth
 
-SAMPLES = 4000
+SAMPLES = 2000
 TAILS = (0.005, 0.995)
 """Levels are these quantiles of the picture, so stuck pixels and a small fire do not set them."""
 INERTIA = 0.9

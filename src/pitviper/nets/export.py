@@ -72,8 +72,7 @@ def export_float(network: ADTrack, folder: Path) -> None:
 
 def exit_rule(settings: Settings) -> ExitRule:
     """The rule that a network was trained for."""
-    rule = ExitRule(tau=settings.tau, radius=settings.exit_radius)
-    return rule.model_copy(update={"least_score": 0}) if settings.exit_rule == "paper" else rule
+    return ExitRule(tau=settings.tau, radius=settings.exit_radius)
 
 
 def _export_stages(network: ADTrack, template: Mapping[str, Tensor], cameras: int, folder: Path) -> tuple[Stage, ...]:

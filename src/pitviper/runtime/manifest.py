@@ -34,7 +34,7 @@ class ExitRule(_Frozen):
     tau: Share = 0.75
     radius: Annotated[int, Field(ge=0)] = 1
     """The peak's share takes in the cells this near to it."""
-    least_score: Share = 0.5
+    least_score: Share = 0.0
 
 
 class Tuning(_Frozen):

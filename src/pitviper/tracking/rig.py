@@ -61,7 +61,7 @@ class Rig:
         if len(views) < 2:
             self._still = {}
             return None
-        self._glances = window, {camera: view.glance(window) for camera, view in views.items()}
+        self._glances = window, {camera: view.glance(window).copy() for camera, view in views.items()}
         if last is None:
             return None
         changes = {camera: _changed(view.glance(last[0]), last[1][camera]) for camera, view in views.items()}
@@ -73,4 +73,6 @@ class Rig:
 
 def _changed(now: Heat, before: Heat) -> float:
     """The share of samples that differ, in bytes by more than a video codec's rounding."""
+    if now.shape != before.shape or not now.size:
+        return 1.0
     return float((np.abs(now.astype(np.float32) - before) > (now.dtype == np.uint8)).mean())

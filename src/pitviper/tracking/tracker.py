@@ -183,8 +183,10 @@ class Tracker:
         if not cameras:
             return None
         crops = np.stack([views[camera].crop(window) for camera in cameras])
-        found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak)
-        seen, score = best_box(found, self._manifest.tuning.window if centred else 0, full_peak)
+        tuning = self._manifest.tuning
+        hopeless = (tuning.guess_score if centred else tuning.lost_score) if target.lost_frames else 0
+        found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak, hopeless)
+        seen, score = best_box(found, tuning.window if centred else 0, full_peak)
         return _Sighting(window.to_frame(seen), score, found)
 
     def _remember(self, target: _Target, views: dict[Camera, View]) -> None:

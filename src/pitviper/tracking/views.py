@@ -21,7 +21,7 @@ class View(Protocol):
         """(size, size, 3) bytes for the network."""
 
     def glance(self, window: Window) -> Heat:
-        """A few unfiltered samples of a window, to tell whether it has changed."""
+        """A few unfiltered samples of a window, not copied, to tell whether it has changed."""
 
     def covers(self, box: Box) -> bool:
         """Whether most of a box is in this camera's field of view."""
@@ -37,9 +37,8 @@ class VisibleView:
     def covers(self, box: Box) -> bool:
         return True
 
-    def glance(self, window: Window) -> Pixels:
-        middle = np.array([window.x, window.y])
-        return _samples(self.image, np.stack([middle - window.span / 2, middle + window.span / 2]))[..., 1]
+    def glance(self, window: Window) -> Heat:
+        return _samples(self.image, window.x, window.y, window.span)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,15 +48,11 @@ class ThermalView:
     to_thermal: Floats
     """The homography from the boxes' pixels to the picture's."""
 
-    def _from_crop(self, window: Window) -> tuple[Floats, Floats]:
-        """The map from a crop to the picture, and the crop's corners there."""
-        step, half = window.span / window.size, window.span / 2
-        matrix = self.to_thermal @ homography.similarity(step, 0, window.x - half, window.y - half)
-        return matrix, homography.project(matrix, homography.corners((window.size, window.size)))
-
     def crop(self, window: Window) -> Pixels:
         """Only the part under the window is toned, thinned as `Window.crop` thins it."""
-        matrix, outline = self._from_crop(window)
+        half = window.span / 2
+        matrix = self.to_thermal @ homography.similarity(window.span / window.size, 0, window.x - half, window.y - half)
+        outline = homography.project(matrix, homography.corners((window.size, window.size)))
         step = math.dist(outline[0], outline[2]) / (window.size * math.sqrt(2))
         stride, shrink = max(1, int(step / 1.5)), 2 if step > 1.5 else 1
         left, top = np.floor(outline.min(0) - 3 * stride).clip(0).astype(int)
@@ -75,12 +70,16 @@ class ThermalView:
         return bool((inner >= 0).all() and (inner <= size_of(self.picture)).all())
 
     def glance(self, window: Window) -> Heat:
-        samples = _samples(self.picture, self._from_crop(window)[1])
-        return samples[..., 1] if samples.ndim == 3 else samples
+        x, y, depth = self.to_thermal @ (window.x, window.y, 1)
+        return _samples(
+            self.picture, x / depth, y / depth, window.span * math.hypot(*self.to_thermal[:2, 0]) / abs(depth)
+        )
 
 
-def _samples(picture: Heat, outline: Floats) -> Heat:
-    """A copy of GLANCE x GLANCE pixels, spread over the points' bounds."""
-    places = np.linspace(outline.min(0), outline.max(0), GLANCE).clip(0, np.subtract(picture.shape[1::-1], 1))
-    columns, rows = places.astype(int).T
-    return np.asarray(picture[rows[:, None], columns])
+def _samples(picture: Heat, x: float, y: float, span: float) -> Heat:
+    """About GLANCE x GLANCE pixels of one channel, spread over a square."""
+    rows, columns = (
+        slice(max(0, int(middle - span / 2)), max(0, int(middle + span / 2)), max(1, int(span / GLANCE)))
+        for middle in (y, x)
+    )
+    return picture[rows, columns] if picture.ndim == 2 else picture[rows, columns, 1]
