@@ -42,7 +42,7 @@ class Tuning(_Frozen):
     """How much a peak loses for lying far from the last box."""
     size_rate: Share = 0.5
     """The share of a predicted change of size that is taken, at full score."""
-    lost_score: Share = 0.2
+    lost_score: Share = 0.3
     """Under this score the target is reported lost."""
     guess_score: Share = 0.1
     """Under this score a peak is not even a good guess: the box stays, and the search widens."""

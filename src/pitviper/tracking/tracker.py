@@ -184,7 +184,7 @@ class Tracker:
             return None
         crops = np.stack([views[camera].crop(window) for camera in cameras])
         tuning = self._manifest.tuning
-        hopeless = (tuning.guess_score if centred else tuning.lost_score) if target.lost_frames else 0
+        hopeless = tuning.guess_score * (1 if centred else 2) if target.lost_frames else 0
         found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak, hopeless)
         seen, score = best_box(found, tuning.window if centred else 0, full_peak)
         return _Sighting(window.to_frame(seen), score, found)
