@@ -1,5 +1,7 @@
 """The one exception that pitviper raises for bad input."""
 
+import warnings
+
 
 class InputError(ValueError):
     """A file, box, frame or setting cannot be used. The message is one line that names the cause."""
@@ -7,3 +9,7 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that can be used, but may not be what was meant. The message is one line."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)

@@ -9,6 +9,7 @@ from pitviper.geometry import Box, Floats, Pixels
 from pitviper.nets.adtrack import ADTrack
 from pitviper.nets.head import Template
 from pitviper.runtime.graphs import Exit, Graphs, Tensors, template_inputs
+from pitviper.runtime.manifest import ROLES
 from pitviper.tracking.tracker import Model
 
 
@@ -45,7 +46,7 @@ class Probe(Graphs):
         network, paired, depth = self._network, len(crops) == 2, len(self._network.blocks)
         known = [
             Template(*(torch.from_numpy(templates[f"{role}_{field}"]) for field in Template._fields))
-            for role in ("template", "updated")[: network.settings.templates]
+            for role in ROLES[: network.settings.templates]
         ]
         tokens, detail = network.embed_search(torch.tensor(crops), known, paired)
         maps: list[Tensor] = []

@@ -24,7 +24,7 @@ from pitviper.cli.options import (
     ThreadsOption,
 )
 from pitviper.cli.outputs import check_outputs, files_of, unused_name
-from pitviper.errors import InputError
+from pitviper.errors import InputError, warn
 from pitviper.homography import Size
 from pitviper.media import writer
 from pitviper.media.alignment import as_alignment
@@ -98,7 +98,7 @@ def track(
         panels = Panels(aligned, first, _thermal_size(thermal) if thermal and first.thermal is None else None)
         if split and not alignment:
             _check_halves(first)
-        trackers = {name: Tracker(shared, tau=tau, alignment=alignment) for name in boxes}
+        trackers = {name: Tracker(shared, tau=tau, alignment=aligned) for name in boxes}
         starts = {name: tracker.init(first, boxes[name]) for name, tracker in trackers.items()}
         later = ((frame, {name: one.update(frame) for name, one in trackers.items()}) for frame in frames)
         try:
@@ -119,7 +119,7 @@ def _check_halves(frame: Frame) -> None:
     """The halves of a split view always have the same shape. Their bars tell that the pictures in them do not."""
     visible, thermal = (np.array(inside_bars(half)) for half in (frame.image, frame.thermal) if half is not None)
     if np.abs(visible - thermal).max() > 0.02 * visible.max():
-        say("pitviper: warning: the halves have different black bars, so different views: see `pitviper align`")
+        warn("the halves have different black bars, so different views: see `pitviper align`")
 
 
 def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None, panels: Panels, quiet: bool) -> str:

@@ -1,7 +1,6 @@
 """Where a thermal picture lies in the visible one: given as a homography or as matching points, and its file."""
 
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel, Field
 
 from pitviper import homography
-from pitviper.errors import InputError, InputWarning
+from pitviper.errors import InputError, warn
 from pitviper.geometry import Floats
 from pitviper.homography import Size
 from pitviper.media.points import read_named_points, through_points
@@ -22,7 +21,6 @@ FORMAT = 1
 SHAPE_TOLERANCE = 0.01
 """Pictures whose widths over heights differ by less than this share have the same shape."""
 
-AlignmentLike = str | os.PathLike[str] | ArrayLike
 Row = tuple[float, float, float]
 Extent = Annotated[int, Field(ge=1)]
 
@@ -71,6 +69,9 @@ class Alignment:
         return matrix
 
 
+AlignmentLike = str | os.PathLike[str] | ArrayLike | Alignment
+
+
 def _same_shape(first: Size, second: Size) -> bool:
     return abs(first[0] * second[1] / (first[1] * second[0]) - 1) < SHAPE_TOLERANCE
 
@@ -83,6 +84,8 @@ def as_alignment(given: AlignmentLike | None) -> Alignment:
     """From a file, a (3, 3) homography, or (N, 4) matching points: visible x, y, then thermal x, y."""
     if given is None:
         return Alignment()
+    if isinstance(given, Alignment):
+        return given
     if isinstance(given, str | os.PathLike):
         return _read(Path(given))
     try:
@@ -96,7 +99,7 @@ def _read(path: Path) -> Alignment:
     if path.suffix.lower() == ".json":
         saved = read_record(path, Saved, "alignment", FORMAT)
         if not saved.sure:
-            warnings.warn(f"`pitviper align` was unsure of {path}: check its overlay", InputWarning, stacklevel=1)
+            warn(f"`pitviper align` was unsure of {path}: check its overlay")
         return Alignment(_matrix(np.array(saved.homography), path), saved.visible_size, saved.thermal_size)
     named = read_named_points(path)
     numbers = read_table(path, 3, 4, 9) if named is None else named

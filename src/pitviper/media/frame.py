@@ -1,10 +1,9 @@
 """One picture of a video, and the limit on its size."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pitviper.errors import InputError, InputWarning
+from pitviper.errors import InputError, warn
 from pitviper.geometry import Heat, Pixels
 
 MAX_SIDE = 16384
@@ -47,5 +46,4 @@ def check_size(name: object, width: int, height: int) -> None:
 
 
 def warn_of_counts(source: object) -> None:
-    message = f"{source} is deep grey, and is cut to 8 bits: if it holds raw thermal counts, give it as thermal"
-    warnings.warn(message, InputWarning, stacklevel=1)
+    warn(f"{source} is deep grey, and is cut to 8 bits: if it holds raw thermal counts, give it as thermal")

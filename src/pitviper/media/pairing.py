@@ -1,13 +1,12 @@
 """Frames with thermal pictures: from a second stream paired by time, from a split view, or thermal alone."""
 
 import math
-import warnings
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 from typing import Literal
 
-from pitviper.errors import InputError, InputWarning
+from pitviper.errors import InputError, warn
 from pitviper.media.frame import Frame, Picture
 from pitviper.media.images import ImageFolder, ImageStack
 from pitviper.media.video import VideoFile
@@ -78,7 +77,7 @@ class Paired:
                 "give the true frame rate, or a thermal offset of 0 if both are right"
             )
         if offset is None and apart > LENGTH_SLACK + self._reach():
-            _warn(f"{lengths}; they are taken to start together, or give a thermal offset")
+            warn(f"{lengths}; they are taken to start together, or give a thermal offset")
 
     def _reach(self) -> float:
         return REACH / min(self._visible.fps, self._thermal.fps)
@@ -113,10 +112,6 @@ class Paired:
                 cause = (
                     "has ended" if not following else "has a gap" if nearest and nearest.number else "has not started"
                 )
-                _warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone")
+                warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone")
             told = partner is None
             yield Frame(image=pixels, thermal=partner, index=index, time=time)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=3)

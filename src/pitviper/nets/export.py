@@ -16,7 +16,7 @@ from pitviper.nets.adtrack import ADTrack
 from pitviper.nets.head import Template
 from pitviper.nets.losses import label_sum
 from pitviper.nets.settings import Settings
-from pitviper.runtime.manifest import ExitRule, Manifest, Stage, write_manifest
+from pitviper.runtime.manifest import ROLES, ExitRule, Manifest, Stage, write_manifest
 
 OPSET = 18
 FIELDS = len(Template._fields)
@@ -79,7 +79,7 @@ def _export_stages(network: ADTrack, template: Mapping[str, Tensor], cameras: in
     settings = network.settings
     templates = {
         name.replace("template", role): torch.cat([value] * cameras)
-        for role in ("template", "updated")[: settings.templates]
+        for role in ROLES[: settings.templates]
         for name, value in template.items()
     }
     carried = {"search": torch.zeros(cameras, settings.search_size, settings.search_size, 3, dtype=torch.uint8)}

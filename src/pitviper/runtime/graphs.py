@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from pitviper.errors import InputError
 from pitviper.geometry import Box, Floats, Pixels, centre_and_size
-from pitviper.runtime.manifest import read_manifest
+from pitviper.runtime.manifest import ROLES, read_manifest
 
 SHIPPED = Path(__file__).parent.parent / "models"
 DEFAULT = "adtrack"
@@ -70,7 +70,7 @@ def template_feed(fixed: Sequence[Tensors], updated: Sequence[Tensors]) -> Tenso
     """What the stages take, from what the template graph gave for each camera."""
     return {
         name.replace("template", role, 1): np.concatenate([camera[name] for camera in cameras])
-        for role, cameras in (("template", fixed), ("updated", updated))
+        for role, cameras in zip(ROLES, (fixed, updated), strict=True)
         for name in cameras[0]
     }
 
@@ -101,7 +101,7 @@ class Graphs:
 
     def _check_wiring(self, stages: list[Graph], cameras: int) -> None:
         known: Shapes = {"search": [cameras, self.manifest.search_size, self.manifest.search_size, 3]}
-        for role in ("template", "updated")[: self.manifest.templates]:
+        for role in ROLES[: self.manifest.templates]:
             for name, (_, *shape) in self._template.outputs.items():
                 known[name.replace("template", role, 1)] = [cameras, *shape]
         for graph in stages:

@@ -10,6 +10,8 @@ from pitviper.records import read_record, write_record
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+ROLES = ("template", "updated")
+"""What the names of a stage's inputs start with: the fixed template's, then the updated one's."""
 
 Share = Annotated[float, Field(ge=0, le=1)]
 CropSize = Annotated[int, Field(ge=16, le=1024)]

@@ -15,7 +15,7 @@ import onnx
 from onnxruntime import quantization
 
 from pitviper.runtime.graphs import Graphs, Tensors, template_feed, template_inputs
-from pitviper.runtime.manifest import read_manifest, write_manifest
+from pitviper.runtime.manifest import write_manifest
 from pitviper.training.cameras import Recording
 
 # Weights take 7 bits: without VNNI, x86 adds pairs of products in 16 bits, and 8 would saturate.
@@ -34,7 +34,8 @@ class _Feeds:
 
 def quantise(source: Path, folder: Path, single: list[Recording], paired: list[Recording]) -> None:
     """`single` holds pairs through one camera, and `paired` through both."""
-    manifest, graphs = read_manifest(source), Graphs(source, threads=1)
+    graphs = Graphs(source, threads=1)
+    manifest = graphs.manifest
     folder.mkdir(parents=True, exist_ok=True)
     templates = [template_inputs(one.templates[0][0], one.template_boxes[0]) for one in single]
     _quantise_graph(source / manifest.template_graph, folder / manifest.template_graph, templates)
