@@ -23,12 +23,12 @@ from pitviper.runtime.manifest import read_manifest, write_manifest
 
 
 def variants(model: str, scratch: Path) -> dict[str, Follower]:
-    """The model held to each of its exits, and in float32."""
+    """The model held to each of its exits, if it has several, and in float32."""
     from pitviper.nets import export, weights
 
     folder, trackers = locate(model), dict[str, Follower]()
     manifest = read_manifest(folder)
-    for count, stage in enumerate(manifest.stages, 1):
+    for count, stage in enumerate(manifest.stages if len(manifest.stages) > 1 else (), 1):
         cut = shutil.copytree(folder, scratch / str(count))
         write_manifest(manifest.model_copy(update={"stages": manifest.stages[:count]}), cut)
         trackers[f"{model}, always depth {stage.depth}"] = pitviper.Tracker(cut, tau=1)

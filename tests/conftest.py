@@ -1,8 +1,10 @@
 import os
+from itertools import islice
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from PIL import Image, ImageDraw
 
 from pitviper.demo import flight
 from pitviper.media.writer import VideoWriter
@@ -21,6 +23,15 @@ def footage():
 
 
 @pytest.fixture(scope="session")
+def reference():
+    """keys.json and expected.npz: the tensors of the HiFT authors' network, and its outputs for seeded weights."""
+    folder = os.environ.get("PITVIPER_HIFT_REFERENCE")
+    if not folder:
+        pytest.skip("set PITVIPER_HIFT_REFERENCE to the outputs of the authors' network")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
 def flown():
     """Frames of the demo flight, and the car's true boxes."""
     return tuple(zip(*flight.fly(24), strict=True))
@@ -33,6 +44,28 @@ def clip(flown, tmp_path_factory):
         for index, image in enumerate(flown[0][:12]):
             film.write(image, index / 30)
     return path
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory, flown):
+    """Masked stills, boxed stills and a sequence, cut from the demo flight."""
+    root = tmp_path_factory.mktemp("data")
+    for folder in ("masked/Images", "masked/Masks", "boxed/images", "boxed/labels", "clips/car"):
+        (root / folder).mkdir(parents=True)
+    truth = []
+    for index, (image, (x, y, w, h)) in enumerate(islice(zip(*flown, strict=True), 0, 24, 4)):
+        picture, x, y = Image.fromarray(image[300:660, 100:580, ::-1]), x - 100, y - 300
+        mask = Image.new("L", picture.size)
+        ImageDraw.Draw(mask).ellipse((x, y, x + w, y + h), 255)
+        mask.save(root / f"masked/Masks/{index}.png")
+        for folder in ("masked/Images", "boxed/images", "clips/car"):
+            picture.save(root / folder / f"{index}.jpg")
+        (root / f"boxed/labels/{index}.txt").write_text(
+            f"0 {(x + w / 2) / 480} {(y + h / 2) / 360} {w / 480} {h / 360}"
+        )
+        truth.append(f"{x},{y},{w},{h}\n")
+    (root / "clips/car/groundtruth.txt").write_text("".join(truth))
+    return [root / "masked", root / "boxed", root / "clips"]
 
 
 def pytest_sessionfinish(session):

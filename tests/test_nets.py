@@ -4,11 +4,12 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from pitviper.geometry import Window, centre_and_size, side
-from pitviper.nets import losses, parts, weights
-from pitviper.nets.adtrack import ADTrack
+from pitviper.nets import parts, weights
+from pitviper.nets.adtrack import losses
+from pitviper.nets.adtrack.head import Prediction
+from pitviper.nets.adtrack.network import ADTrack
+from pitviper.nets.adtrack.settings import ADTrackSettings
 from pitviper.nets.export import export_float
-from pitviper.nets.head import Prediction
-from pitviper.nets.settings import Settings
 from pitviper.nets.stem import Stem
 from pitviper.runtime.graphs import Graphs, locate, template_feed
 from pitviper.tracking.decoding import peak_score
@@ -39,7 +40,7 @@ def test_a_label_between_cells_can_still_exit():
 @pytest.mark.parametrize("place", [60.0, 62.0, 64.0])
 def test_a_perfect_peak_scores_about_one_wherever_it_lies_between_cells(place):
     label = losses.gaussian_label(torch.tensor([[place, place, 30, 30]]), 16, 8)[0].numpy()
-    assert 0.92 < peak_score(label, 7, 7, losses.label_sum(Settings())) <= 1
+    assert 0.92 < peak_score(label, 7, 7, losses.label_sum(ADTrackSettings())) <= 1
 
 
 def test_the_loss_holds_the_exit_term():
@@ -50,7 +51,7 @@ def test_the_loss_holds_the_exit_term():
     truth = losses.Truth(torch.ones(1, 4), torch.ones(1), torch.ones(1, 1))
 
     def loss(chosen):
-        return losses.adtrack_loss(chosen, truth, Settings())[0].item()
+        return losses.adtrack_loss(chosen, truth, ADTrackSettings())[0].item()
 
     # Alone, an exit is its own r*. Together: weight 0.5, over 2 exits, of |0.5 - 1| + (0.75 - 0.5).
     assert loss(exits) - (loss(exits[:1]) + loss(exits[1:])) / 2 == pytest.approx(0.5 / 2 * 0.75, abs=1e-4)
@@ -93,7 +94,7 @@ def test_folding_keeps_what_the_resnet_computes():
 
 
 def test_network_and_loss_follow_their_device():
-    network = ADTrack(Settings()).to("meta")
+    network = ADTrack(ADTrackSettings()).to("meta")
     crops = torch.empty(2, 2, 3, 64, 64, 3, dtype=torch.uint8, device="meta")
     search = torch.empty(2, 3, 128, 128, 3, dtype=torch.uint8, device="meta")
     boxes, flags = torch.empty(2, 3, 4, device="meta"), torch.empty(2, 3, device="meta")

@@ -8,10 +8,11 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from pitviper.cli.settings import changed_settings
-from pitviper.nets import losses, weights
-from pitviper.nets.adtrack import ADTrack
-from pitviper.nets.interaction import Interaction
-from pitviper.nets.settings import PAPER, Settings
+from pitviper.nets import weights
+from pitviper.nets.adtrack import losses
+from pitviper.nets.adtrack.interaction import Interaction
+from pitviper.nets.adtrack.network import ADTrack
+from pitviper.nets.adtrack.settings import PAPER, ADTrackSettings
 
 SMALL = replace(PAPER, template_size=32, search_size=64, width=24, hidden=24, head_channels=8)
 ABLATIONS = [
@@ -48,7 +49,7 @@ def test_the_papers_size():
 
 
 def test_the_shipped_streams_interact_before_the_first_exit():
-    assert min(Settings().interactions) <= Settings().exits[0]
+    assert min(ADTrackSettings().interactions) <= ADTrackSettings().exits[0]
 
 
 def test_holistic_tokens_against_routers_run_one_by_one():
@@ -83,7 +84,7 @@ def test_every_ablation_row_is_a_network_of_its_own_that_learns():
     full, given, outputs = ADTrack(SMALL), inputs(SMALL), []
     truth = losses.Truth(torch.tensor([[20.0, 30, 16, 16], [44, 25, 12, 20]]), torch.ones(2), torch.ones(2, 2))
     for row in ABLATIONS:
-        network = weights.reshaped(full, changed_settings(SMALL, row))
+        network = weights.start_network(changed_settings(SMALL, row), full)
         outputs.append(network(*given)[-1].logits.detach())
         optimiser, seen = torch.optim.Adam(network.parameters(), 2e-3), []
         for _ in range(5):
@@ -99,7 +100,7 @@ def test_every_ablation_row_is_a_network_of_its_own_that_learns():
 
 def test_a_batch_gives_what_its_samples_give_alone():
     torch.manual_seed(0)
-    network, (crops, boxes, search) = ADTrack(Settings(width=32, hidden=32)), inputs(Settings())
+    network, (crops, boxes, search) = ADTrack(ADTrackSettings(width=32, hidden=32)), inputs(ADTrackSettings())
     alone = network(crops[:, :, 1:], boxes[:, 1:], search[:, 1:])[-1]
     torch.testing.assert_close(network(crops, boxes, search)[-1].boxes[1:], alone.boxes, atol=1e-3, rtol=0)
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image
 
 torch = pytest.importorskip("torch")
 
@@ -15,8 +15,8 @@ import pitviper
 from pitviper.cli import run
 from pitviper.geometry import Box, overlap
 from pitviper.nets import weights
-from pitviper.nets.adtrack import ADTrack
-from pitviper.nets.settings import Settings
+from pitviper.nets.adtrack.network import ADTrack
+from pitviper.nets.adtrack.settings import ADTrackSettings
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import ExitRule, read_manifest
 from pitviper.training import loop, packaging, warps
@@ -28,33 +28,12 @@ from pitviper.training.muon import orthogonalise
 from pitviper.training.staging import Stager
 
 torch.set_num_threads(1)  # threads that spin for each other crawl on a busy machine
-SMALL = Settings(width=32, hidden=32, head_channels=16)
-
-
-@pytest.fixture(scope="module")
-def folders(tmp_path_factory, flown):
-    """Masked stills, boxed stills and a sequence, cut from the demo flight."""
-    root = tmp_path_factory.mktemp("data")
-    for folder in ("masked/Images", "masked/Masks", "boxed/images", "boxed/labels", "clips/car"):
-        (root / folder).mkdir(parents=True)
-    truth = []
-    for index, (image, (x, y, w, h)) in enumerate(islice(zip(*flown, strict=True), 0, 24, 4)):
-        picture, x, y = Image.fromarray(image[300:660, 100:580, ::-1]), x - 100, y - 300
-        mask = Image.new("L", picture.size)
-        ImageDraw.Draw(mask).ellipse((x, y, x + w, y + h), 255)
-        mask.save(root / f"masked/Masks/{index}.png")
-        for folder in ("masked/Images", "boxed/images", "clips/car"):
-            picture.save(root / folder / f"{index}.jpg")
-        (root / f"boxed/labels/{index}.txt").write_text(
-            f"0 {(x + w / 2) / 480} {(y + h / 2) / 360} {w / 480} {h / 360}"
-        )
-        truth.append(f"{x},{y},{w},{h}\n")
-    (root / "clips/car/groundtruth.txt").write_text("".join(truth))
-    return [root / "masked", root / "boxed", root / "clips"]
+SMALL = ADTrackSettings(width=32, hidden=32, head_channels=16)
+SOURCE = weights.load_network(locate("adtrack") / weights.FILE_NAME)
 
 
 def start(path, steps, **changes):
-    return loop.Run(lambda: ADTrack(SMALL), Plan(steps, 2, 3e-3, **changes), path, torch.device("cpu"))
+    return loop.Run(SMALL, SOURCE, Plan(steps, 2, 3e-3, **changes), path, torch.device("cpu"))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -172,7 +151,7 @@ def test_two_processes_pool_their_pairs_and_write_a_folder_that_tracks(folders, 
         [sys.executable, *launcher.split(), *command.split(), *folders], cwd=tmp_path, env=environment, check=True
     )
     shipped = locate("adtrack") / weights.FILE_NAME
-    alone = loop.Run(lambda: weights.load_network(shipped), Plan(2, 2, 5e-4), tmp_path / "c.pt", torch.device("cpu"))
+    alone = loop.Run(SOURCE.settings, SOURCE, Plan(2, 2, 5e-4), tmp_path / "c.pt", torch.device("cpu"))
     list(alone.train(Footage(folders)))
     pooled = weights.load_network(tmp_path / "model" / weights.FILE_NAME).head.mix.weight
     moved = (pooled - weights.load_network(shipped).head.mix.weight).norm()

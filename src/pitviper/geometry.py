@@ -17,6 +17,8 @@ Heat = NDArray[Any]
 
 GREY = 114
 """Fills a crop beyond the picture's edge. The networks take it as their zero."""
+Colour = tuple[int, ...]
+PLAIN: Colour = (GREY,) * 3
 
 
 class Box(NamedTuple):
@@ -70,6 +72,7 @@ class Window(NamedTuple):
     y: float
     span: float
     size: int
+    fill: Colour = PLAIN
 
     def to_crop(self, box: Box) -> Box:
         zoom, half = self.size / self.span, self.size / 2
@@ -80,7 +83,7 @@ class Window(NamedTuple):
         return Box((box.x - half) * step + self.x, (box.y - half) * step + self.y, box.w * step, box.h * step)
 
     def crop(self, image: Pixels) -> Pixels:
-        """Cut the window from an (H, W, 3) image, exact to a fraction of a pixel, grey beyond its edges.
+        """Cut the window from an (H, W, 3) image, exact to a fraction of a pixel, filled beyond its edges.
 
         The cost is bounded whatever the span: a wide window is thinned to under three
         samples for each crop pixel before it is filtered.
@@ -99,7 +102,7 @@ class Window(NamedTuple):
         if inside.shape[:2] == (count, count):
             samples = Image.frombytes("RGB", (count, count), np.ascontiguousarray(inside).data)
         else:
-            samples = Image.new("RGB", (count, count), (GREY,) * 3)
+            samples = Image.new("RGB", (count, count), self.fill)
             if inside.size:
                 samples.paste(Image.fromarray(inside), (skip_x, skip_y))
         x, y = (left - column - 0.5) / stride + 0.5, (top - row - 0.5) / stride + 0.5

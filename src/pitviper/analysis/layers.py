@@ -13,10 +13,12 @@ from pydantic import BaseModel
 from pitviper.analysis.probe import Probe
 from pitviper.analysis.similarity import MEASURES
 from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError
 from pitviper.evaluation.metrics import mean_accuracy
 from pitviper.evaluation.passes import Pass, one_pass, start_frames
 from pitviper.geometry import Floats, Pixels
 from pitviper.nets import weights
+from pitviper.nets.adtrack.network import ADTrack
 from pitviper.runtime.graphs import locate
 from pitviper.tracking.tracker import Model, Tracker
 
@@ -74,6 +76,8 @@ class Analysis:
     def __init__(self, model: str, taus: Iterable[float]) -> None:
         torch.set_num_threads(1)  # idle threads would spin while the sweep is timed
         network, shared = weights.load_network(locate(model) / weights.FILE_NAME), Model(model)
+        if not isinstance(network, ADTrack):
+            raise InputError(f"{model} has no early exits: only an ADTrack model has layers to analyse")
         self._model, self._probe = model, Probe(model, network)
         self._whole = _Trial(Tracker(self._probe.as_model()), [])
         layers = range(1, len(network.blocks) + 1)

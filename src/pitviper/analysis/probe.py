@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pitviper.geometry import Box, Floats, Pixels
-from pitviper.nets.adtrack import ADTrack
-from pitviper.nets.head import Template
+from pitviper.nets.adtrack.head import Template
+from pitviper.nets.adtrack.network import ADTrack
 from pitviper.runtime.graphs import Exit, Graphs, Tensors, template_inputs
 from pitviper.runtime.manifest import ROLES
 from pitviper.tracking.tracker import Model

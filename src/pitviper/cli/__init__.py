@@ -10,10 +10,13 @@ from typing import Annotated
 import av
 import typer
 
+from pitviper.cli.ablate import ablate
 from pitviper.cli.align import align
 from pitviper.cli.bench import bench
 from pitviper.cli.console import say
 from pitviper.cli.demo import demo
+from pitviper.cli.export import export
+from pitviper.cli.labels import labels
 from pitviper.cli.layers import layers
 from pitviper.cli.track import track
 from pitviper.cli.train import train
@@ -26,7 +29,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, track, align, bench, layers, train):
+for command in (demo, track, align, bench, layers, train, export, ablate, labels):
     app.command()(command)
 
 

@@ -7,10 +7,9 @@ from typer import Argument, Option
 
 from pitviper.cli.console import progress, say
 from pitviper.cli.extras import train_extra
-from pitviper.cli.options import ModelOption
+from pitviper.cli.options import FramesOption, ModelOption
 from pitviper.cli.outputs import check_outputs
-from pitviper.datasets.sequences import TRUTH, find_sequences
-from pitviper.errors import InputError
+from pitviper.datasets.sequences import require_sequences
 from pitviper.records import write_record
 from pitviper.runtime.graphs import DEFAULT
 
@@ -26,12 +25,10 @@ def layers(
         list[float] | None,
         Option(help="A threshold to try beside the model's own. Repeatable.", show_default=", ".join(map(str, TAUS))),
     ] = None,
-    frames: Annotated[int, Option(min=2, help="The most frames of each sequence, which are held in memory.")] = 300,
+    frames: FramesOption = 300,
 ) -> None:
     """Show how soon the score map settles, what each layer is worth, and what tau trades."""
-    sequences = find_sequences(folder)
-    if not sequences:
-        raise InputError(f"{folder} holds no sequences: expected folders with {TRUTH} and a video or frames")
+    sequences = require_sequences(folder)
     with train_extra("layers"):
         from pitviper.analysis import figures
         from pitviper.analysis.layers import Analysis

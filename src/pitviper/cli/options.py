@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from pitviper.media.pairing import Split
 
@@ -26,3 +26,20 @@ ThermalOffsetOption = Annotated[
     float | None, Option(help="Seconds by which the thermal recording started later; negative if earlier.")
 ]
 SplitOption = Annotated[Split | None, Option(case_sensitive=False, help="The source shows both cameras side by side.")]
+
+FoldersArgument = Annotated[list[Path], Argument(help="Labelled videos or stills; each layout is recognised.")]
+StartOption = Annotated[
+    str | None, Option("--from", help="A model to start from, by name or folder. All its weights that fit are taken.")
+]
+ChangesOption = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of the network. Repeatable.")
+]
+StepsOption = Annotated[int, Option(min=1, help="Steps in all.")]
+BatchOption = Annotated[int, Option(min=1, max=4096, help="Pairs a step, in each process.")]
+RateOption = Annotated[float, Option(min=0, max=1, help="The peak learning rate.")]
+SeedOption = Annotated[int, Option(min=0, max=2**32 - 1)]
+DeviceOption = Annotated[str, Option(help="cpu or cuda.")]
+TorchThreadsOption = Annotated[int | None, Option(min=1, max=256, help="PyTorch's threads.")]
+WorkersOption = Annotated[int, Option(min=0, max=256, help="Extra processes that stage pairs.")]
+FramesOption = Annotated[int, Option(min=2, help="The most frames of each sequence, which are held in memory.")]
+HiFTOption = Annotated[str, Option(help="hift or hift-paper.")]

@@ -74,3 +74,9 @@ def _footage(folder: Path, *stems: str) -> Path | None:
     if len(found) > 1:
         raise InputError(f"{folder} holds {len(found)} videos: keep the one that {TRUTH} describes")
     return found[0] if found else None
+
+
+def require_sequences(folder: Path) -> list[Sequence]:
+    if not (sequences := find_sequences(folder)):
+        raise InputError(f"{folder} holds no sequences: expected folders with {TRUTH} and a video or frames")
+    return sequences

@@ -30,3 +30,10 @@ def accuracy(boxes: Floats, truth: Floats) -> Accuracy:
 def mean_accuracy(scores: Iterable[Accuracy]) -> Accuracy:
     """Every sequence weighs alike, whatever its length."""
     return Accuracy(*np.mean(list(scores), axis=0).tolist())
+
+
+def bootstrap_interval(values: Floats, draws: int = 10_000) -> tuple[float, float]:
+    """The 95% interval of the mean of one value for each sequence. The same values give the same interval."""
+    means = np.random.default_rng(0).choice(values, (draws, len(values))).mean(1)
+    low, high = np.percentile(means, [2.5, 97.5])
+    return float(low), float(high)

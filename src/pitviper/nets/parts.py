@@ -6,11 +6,16 @@ and P is 6. Every resampling is a product with a matrix that depends on the box 
 the matrices are made once for each template.
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pitviper.nets.boxes import Truth
+
 SIDE = 6
+SHARPNESS = 12.0
 
 
 def cell_centres(count: int, stride: int, device: torch.device) -> Tensor:
@@ -58,4 +63,15 @@ def centred(maps: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     """
     cells = rows.shape[-1]
     grid = maps.view(-1, SIDE, SIDE, cells, cells)
-    return (rows[:, :, None] @ grid @ columns[:, None]).view(maps.shape)
+    return (rows[:, :, None] @ grid @ columns[:, None]).view(len(maps), SIDE**2, -1)
+
+
+def part_loss(maps: Tensor, truth: Truth, stride: int) -> Tensor:
+    """(B,) cross-entropy that asks each inner part to find its own place in the search's box.
+
+    `maps` holds (n * B, P * P, S * S) cosines, for n streams or levels.
+    """
+    places = part_weights(truth.box, math.isqrt(maps.shape[-1]), stride)[:, 1:-1, 1:-1]
+    places = places * (truth.present * truth.matchable)[:, :, None, None, None]
+    inner = maps.float().view(-1, len(truth.box), SIDE, SIDE, maps.shape[-1])[:, :, 1:-1, 1:-1]
+    return -(places * (SHARPNESS * inner).log_softmax(-1)).sum(-1).mean((0, 2, 3))

@@ -5,6 +5,7 @@ normalisation and the input's scaling are folded into the convolutions.
 """
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,21 +14,26 @@ from torch.nn import functional as F
 from pitviper.geometry import GREY
 
 PRETRAINED = "timm/resnet18.a1_in1k"
-FINE_CHANNELS, COARSE_CHANNELS = 64, 128
+FINE_CHANNELS, COARSE_CHANNELS, DEEP_CHANNELS = 64, 128, 256
+MATCH_CHANNELS, FEATURE_CHANNELS = 48, 32
+DETAIL_CHANNELS = MATCH_CHANNELS + FEATURE_CHANNELS
 
 
 class Residual(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(self, inputs: int, outputs: int, stride: int, dilation: int = 1) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(inputs, outputs, 3, stride, 1)
-        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, 1)
-        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, 1, dilation, dilation)
+        self.shortcut = nn.Conv2d(inputs, outputs, 1, stride) if inputs != outputs else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         return F.relu(self.conv2(F.relu(self.conv1(x), inplace=True)) + self.shortcut(x), inplace=True)
 
 
 class Stem(nn.Module):
+    blocks: ClassVar = {"layer1": "layer1.0", "layer2": "layer2.0"}
+    """Each residual block's name in timm."""
+
     def __init__(self) -> None:
         super().__init__()
         # Frozen up to stride 4: that saves a quarter of a training step.
@@ -44,14 +50,11 @@ class Stem(nn.Module):
 
     def load_resnet(self, resnet: Mapping[str, Tensor]) -> None:
         """Take weights in timm's naming."""
-        sources = {
-            "conv1": ("conv1", "bn1"),
-            "layer1.conv1": ("layer1.0.conv1", "layer1.0.bn1"),
-            "layer1.conv2": ("layer1.0.conv2", "layer1.0.bn2"),
-            "layer2.conv1": ("layer2.0.conv1", "layer2.0.bn1"),
-            "layer2.conv2": ("layer2.0.conv2", "layer2.0.bn2"),
-            "layer2.shortcut": ("layer2.0.downsample.0", "layer2.0.downsample.1"),
-        }
+        sources = {"conv1": ("conv1", "bn1")}
+        for name, block in self.blocks.items():
+            sources |= {f"{name}.conv{index}": (f"{block}.conv{index}", f"{block}.bn{index}") for index in (1, 2)}
+            if f"{block}.downsample.0.weight" in resnet:
+                sources[f"{name}.shortcut"] = f"{block}.downsample.0", f"{block}.downsample.1"
         state = {}
         for name, (conv, norm) in sources.items():
             gain = resnet[f"{norm}.weight"] / (resnet[f"{norm}.running_var"] + 1e-5).sqrt()
@@ -63,3 +66,37 @@ class Stem(nn.Module):
         state["conv1.bias"] += (weight * (GREY - mean)).sum((1, 2, 3))
         state["conv1.weight"] = weight.flip(1)  # RGB to BGR
         self.load_state_dict(state)
+
+
+class DeepStem(Stem):
+    """With ResNet-18's next two blocks. The last is dilated, and so stays at stride 8."""
+
+    blocks: ClassVar = Stem.blocks | {"layer2b": "layer2.1", "layer3": "layer3.0"}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layer2b = Residual(COARSE_CHANNELS, COARSE_CHANNELS, 1)
+        self.layer3 = Residual(COARSE_CHANNELS, DEEP_CHANNELS, 1, dilation=2)
+
+    def deepen(self, coarse: Tensor) -> tuple[Tensor, Tensor]:
+        middle = self.layer2b(coarse)
+        return middle, self.layer3(middle)
+
+
+def blind_to_mean(conv: nn.Conv2d) -> nn.Conv2d:
+    """The stem's features are all positive: start a convolution blind to their common part."""
+    with torch.no_grad():
+        conv.weight -= conv.weight.mean((1, 2, 3), keepdim=True)
+    return conv
+
+
+class Detail(nn.Module):
+    """A stem, and the projections whose sum describes each cell at stride 8: channels to match, then features."""
+
+    def __init__(self, stem: Stem) -> None:
+        super().__init__()
+        self.stem = stem
+        fine = nn.Conv2d(FINE_CHANNELS, DETAIL_CHANNELS, 2, 2)
+        with torch.no_grad():
+            fine.weight -= 0.7 * fine.weight.mean((2, 3), keepdim=True)
+        self.fine, self.coarse = blind_to_mean(fine), blind_to_mean(nn.Conv2d(COARSE_CHANNELS, DETAIL_CHANNELS, 1))

@@ -20,6 +20,8 @@ from pitviper.runtime.manifest import ROLES, read_manifest
 SHIPPED = Path(__file__).parent.parent / "models"
 DEFAULT = "adtrack"
 MAX_THREADS = 256
+SLOWER = ["SkipLayerNormFusion"]
+"""On a CPU, its fused node takes over twice as long as the two that it replaces."""
 
 Tensors = Mapping[str, NDArray[Any]]
 Shapes = dict[str, list[int]]
@@ -54,7 +56,9 @@ class Graph:
         # Each graph has its own threads. Left spinning, they would starve the next graph's.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+            self._session = onnxruntime.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"], disabled_optimizers=SLOWER
+            )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise InputError(f"cannot load the graph {path}: {str(error).splitlines()[0]}") from error
         self.path = path

@@ -1,7 +1,7 @@
 """`manifest.json`: what a model folder says about its graphs, and how to track with them."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -58,6 +58,14 @@ class Tuning(_Frozen):
     """That is, with at least this score."""
 
 
+class Penalty(_Frozen):
+    """HiFT's way to pick a box: one cell, by its score, its change of shape and size, and an added Hann window."""
+
+    strength: Annotated[float, Field(ge=0)]
+    least_size: Annotated[float, Field(gt=0)]
+    """Pixels, for a box's width and height."""
+
+
 class Manifest(_Frozen):
     format: int = FORMAT
     network: str
@@ -77,6 +85,9 @@ class Manifest(_Frozen):
     """For both cameras together."""
     exit: ExitRule = ExitRule()
     tuning: Tuning = Tuning()
+    penalty: Penalty | None = None
+    padding: Literal["grey", "mean"] = "grey"
+    """What fills a crop beyond the picture: the networks' grey, or the mean colour of the first visible frame."""
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -13,4 +13,5 @@ def side_window(home: Window, lost_frames: int, size: tuple[int, int]) -> Window
         return None
     dx, dy = RING[(lost_frames // 2 - 1) % len(RING)]
     step = REACH * home.span
-    return Window(*clamped(home.x + dx * step, home.y + dy * step, size), home.span, home.size)
+    x, y = clamped(home.x + dx * step, home.y + dy * step, size)
+    return home._replace(x=x, y=y)

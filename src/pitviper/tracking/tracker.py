@@ -8,17 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Floats, Heat, Pixels, Window, box_around, centre, clamped, side
-from pitviper.homography import Size
+from pitviper.geometry import PLAIN, Box, Colour, Floats, Heat, Pixels, Window, centre, side
 from pitviper.media.alignment import AlignmentLike, as_alignment
 from pitviper.media.frame import Frame, size_of
 from pitviper.runtime.graphs import DEFAULT, Exit, Graphs
-from pitviper.tracking.decoding import best_box
 from pitviper.tracking.exits import first_sure
-from pitviper.tracking.inputs import LEAST_EXTENT, as_box, as_pictures, as_time
+from pitviper.tracking.inputs import as_box, as_pictures, as_time
 from pitviper.tracking.memory import Memory
 from pitviper.tracking.rig import Rig
 from pitviper.tracking.search import side_window
+from pitviper.tracking.steering import steer
 from pitviper.tracking.views import Camera, View
 
 
@@ -58,6 +57,7 @@ class _Target:
     box: Box
     rig: Rig
     memory: Memory
+    fill: Colour = PLAIN
     scores: Floats | None = None
     lost_frames: int = 0
     age: int = 0
@@ -130,6 +130,8 @@ class Tracker:
         (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
         size = next(size_of(picture) for picture in (image, heat) if picture is not None)
         target = _Target(as_box(box, *size), Rig(self._alignment, size, image is None), Memory(self._graphs))
+        if self._manifest.padding == "mean" and image is not None:
+            target.fill = tuple(int(mean) for mean in image.mean((0, 1)))
         views = target.rig.views(image, heat)
         self._graphs.stages(len(views))
         self._remember(target, views)
@@ -153,7 +155,7 @@ class Tracker:
         if image is None and not target.rig.has_thermal:
             raise InputError("the target has not been seen in thermal yet: give both cameras first")
         views = target.rig.views(image, heat)
-        home = self._window(target.box, self._manifest.search_size)
+        home = self._window(target, self._manifest.search_size)
         away = side_window(home, target.lost_frames, target.rig.size)
         frozen = target.rig.frozen(views, home)
         live = {camera: view for camera, view in views.items() if camera != frozen}
@@ -166,7 +168,7 @@ class Tracker:
         seen, score, found = sighting
         taken = score >= (tuning.found_score if away else tuning.guess_score)
         if taken:
-            target.box = _stepped(target.box, seen, tuning.size_rate * score, target.rig.size)
+            target.box = seen
         target.scores, target.lost_frames = found.scores, 0 if taken else target.lost_frames + 1
         target.age += 1
         if score >= tuning.update_score and target.age >= tuning.update_frames:
@@ -186,21 +188,13 @@ class Tracker:
         tuning = self._manifest.tuning
         hopeless = tuning.guess_score * (1 if centred else 2) if target.lost_frames else 0
         found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak, hopeless)
-        seen, score = best_box(found, tuning.window if centred else 0, full_peak)
-        return _Sighting(window.to_frame(seen), score, found)
+        return _Sighting(*steer(found, window, target.box, centred, self._manifest, target.rig.size), found)
 
     def _remember(self, target: _Target, views: dict[Camera, View]) -> None:
-        target.memory.remember(views, self._window(target.box, self._manifest.template_size), target.box)
+        target.memory.remember(views, self._window(target, self._manifest.template_size), target.box)
 
-    def _window(self, box: Box, size: int) -> Window:
-        length = side(box.w, box.h)
+    def _window(self, target: _Target, size: int) -> Window:
+        length = side(target.box.w, target.box.h)
         # Towards the least side, but no further than training shrinks a target in its crops.
         length = max(length, min(self._manifest.tuning.least_side, length / 0.6))
-        return Window(*centre(box), length * size / self._manifest.target_side, size)
-
-
-def _stepped(last: Box, seen: Box, rate: float, size: Size) -> Box:
-    """Move fully, keeping the centre in the picture, and change size by `rate` of the step."""
-    w, h = last.w * (seen.w / last.w) ** rate, last.h * (seen.h / last.h) ** rate
-    w, h = clamped(max(w, LEAST_EXTENT), max(h, LEAST_EXTENT), size)
-    return box_around(*clamped(*centre(seen), size), w, h)
+        return Window(*centre(target.box), length * size / self._manifest.target_side, size, target.fill)

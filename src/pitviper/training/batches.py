@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from pitviper.errors import InputError
 from pitviper.geometry import centre_and_size
-from pitviper.nets.settings import Settings
+from pitviper.nets.catalogue import Settings
 from pitviper.training.cameras import Cameras, Recording, record
 from pitviper.training.footage import Footage
 from pitviper.training.staging import Stager
@@ -41,14 +41,14 @@ def recordings(
 
 
 class Batches(Dataset[Batch | InputError]):
-    """Odd steps have both cameras and half as many pairs, so that all steps cost the same."""
+    """If the network takes two cameras, odd steps have both and half as many pairs, so that all cost the same."""
 
     def __init__(self, footage: Footage, settings: Settings, size: int, seed: tuple[int, ...]) -> None:
         self.footage, self.settings, self.size, self.seed = footage, settings, size, seed
 
     def __getitem__(self, step: int) -> Batch | InputError:
         """Bad footage is returned, not raised: a loader would wrap a worker's error in its traceback."""
-        rng, paired = np.random.default_rng([*self.seed, step]), step % 2 == 1
+        rng, paired = np.random.default_rng([*self.seed, step]), step % self.settings.cameras == 1
         try:
             taken = recordings(self.footage, self.settings, (self.size + 1) // 2 if paired else self.size, paired, rng)
         except InputError as error:

@@ -3,11 +3,12 @@
 import pickle
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from pitviper.errors import InputError
+from pitviper.runtime.graphs import locate
 
 FORMAT = 1
 FILE_NAME = "checkpoint.pt"
@@ -23,6 +24,11 @@ class Plan:
     start: str | None = None
     folders: tuple[str, ...] = ()
     """`start` and `folders` are names, not paths, so that a run can move to another machine."""
+
+    @classmethod
+    def of(cls, steps: int, batch: int, rate: float, seed: int, start: str | None, folders: list[Path]) -> Self:
+        names = tuple(folder.resolve().name for folder in folders)
+        return cls(steps, batch, rate, seed, None if start is None else locate(start).resolve().name, names)
 
 
 def write_checkpoint(path: Path, plan: Plan, state: dict[str, Any]) -> None:

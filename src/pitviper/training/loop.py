@@ -1,7 +1,7 @@
 """The training loop: one process or many under `torchrun`, with checkpoints that resume exactly."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +12,9 @@ from torch import distributed, nn
 from torch.utils.data import DataLoader
 
 from pitviper.errors import InputError
-from pitviper.nets.adtrack import ADTrack
-from pitviper.nets.losses import Truth, adtrack_loss
-from pitviper.nets.weights import build_network
+from pitviper.nets.boxes import Truth
+from pitviper.nets.catalogue import Network, Settings
+from pitviper.nets.weights import build_network, start_network
 from pitviper.training.batches import Batch, Batches
 from pitviper.training.checkpoints import Plan, read_checkpoint, write_checkpoint
 from pitviper.training.footage import Footage
@@ -54,44 +54,53 @@ def cut_off(step: int, seed: int, exits: int) -> int:
 
 
 class Run:
-    """A network in training: the one in `checkpoint` if that file exists, or else the one that `begin` makes."""
+    """A network in training: the one in `checkpoint` if that file exists, or else a new one, started from `source`."""
 
-    def __init__(self, begin: Callable[[], ADTrack], plan: Plan, checkpoint: Path, device: torch.device) -> None:
+    def __init__(
+        self, settings: Settings, source: Network | None, plan: Plan, checkpoint: Path, device: torch.device
+    ) -> None:
         self.plan, self.checkpoint, self.device = plan, checkpoint, device
         self.rank = distributed.get_rank() if distributed.is_initialized() else 0
         state = read_checkpoint(checkpoint, plan) if checkpoint.exists() else None
         torch.manual_seed(plan.seed)
-        self.network = build_network(state["settings"], state["network"]) if state else begin()
+        self.network = (
+            build_network(state["family"], state["settings"], state["network"])
+            if state
+            else start_network(settings, source)
+        )
+        if self.network.settings != settings:
+            raise InputError(
+                f"{checkpoint} is of a run with another --network or --set: repeat those, or choose another --out"
+            )
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimisers = _optimisers(self.network)
         self.step: int = state["step"] if state else 0
         if state:
             for optimiser, stored in zip(self.optimisers, state["optimisers"], strict=True):
                 optimiser.load_state_dict(stored)
+        self._model: nn.Module = self.network.train()
+        if distributed.is_initialized():
+            self._model = nn.parallel.DistributedDataParallel(self.network, find_unused_parameters=True)
+        self._saved = time.monotonic()
 
     def train(self, footage: Footage, workers: int = 0) -> Iterator[Report]:
         """Run the remaining steps, reporting each."""
-        plan, settings = self.plan, self.network.settings
-        model: nn.Module = self.network
-        if distributed.is_initialized():
-            model = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
-        batches = Batches(footage, settings, plan.batch, (plan.seed, self.rank))
-        steps = range(self.step, plan.steps)
-        saved = time.monotonic()
-        for loaded in DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers):
-            if isinstance(loaded, InputError):
-                raise loaded
-            batch = Batch(*(tensor.to(self.device) for tensor in loaded))
-            stages = cut_off(self.step, plan.seed, len(settings.exits))
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
-                predictions = model(batch.templates, batch.template_boxes, batch.search, stages)
-            loss, overlaps = adtrack_loss(predictions, Truth(batch.box, batch.present, batch.matchable), settings)
-            self._descend(loss)
-            self.step += 1
-            if time.monotonic() - saved > CHECKPOINT_SECONDS or self.step == plan.steps:
-                self.save()
-                saved = time.monotonic()
-            yield Report(self.step, loss.item(), overlaps.tolist())
+        return (report for (report,) in train_together([self], footage, workers))
+
+    def learn(self, batch: Batch) -> Report:
+        """Run one step."""
+        plan, batch = self.plan, Batch(*(tensor.to(self.device) for tensor in batch))
+        stages = cut_off(self.step, plan.seed, self.network.settings.stages)
+        # Dropout and HiFT's labels are random, and a resumed run must draw the same.
+        torch.manual_seed(int(np.random.default_rng([plan.seed, self.rank, self.step]).integers(2**63)))
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device)):
+            predictions = self._model(batch.templates, batch.template_boxes, batch.search, stages)
+        loss, overlaps = self.network.loss(predictions, Truth(batch.box, batch.present, batch.matchable))
+        self._descend(loss)
+        self.step += 1
+        if time.monotonic() - self._saved > CHECKPOINT_SECONDS or self.step == plan.steps:
+            self.save()
+        return Report(self.step, loss.item(), overlaps.tolist())
 
     def _descend(self, loss: torch.Tensor) -> None:
         self.network.zero_grad()
@@ -106,21 +115,35 @@ class Run:
     def save(self) -> None:
         state = {
             "step": self.step,
+            "family": self.network.settings.family,
             "settings": asdict(self.network.settings),
             "network": self.network.state_dict(),
             "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
         }
         if self.rank == 0:
             write_checkpoint(self.checkpoint, self.plan, state)
+        self._saved = time.monotonic()
 
 
-def _optimisers(network: ADTrack) -> list[torch.optim.Optimizer]:
+def train_together(runs: Sequence[Run], footage: Footage, workers: int = 0) -> Iterator[list[Report]]:
+    """Run the remaining steps of several runs on the first one's pairs, which are staged only once."""
+    first = runs[0]
+    batches = Batches(footage, first.network.settings, first.plan.batch, (first.plan.seed, first.rank))
+    steps = range(min(run.step for run in runs), first.plan.steps)
+    loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
+    for step, batch in zip(steps, loader, strict=True):
+        if isinstance(batch, InputError):
+            raise batch
+        yield [run.learn(batch) for run in runs if run.step == step]
+
+
+def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
     """Muon for the large matrices, AdamW for the rest."""
     matrices: list[dict[str, object]] = []
     others: list[dict[str, object]] = []
     for name, weight in network.named_parameters():
         if weight.requires_grad:
             group = {"params": [weight], "share": STEM_RATE if ".stem." in name else 1.0}
-            large = name.endswith(".weight") and weight.ndim > 1 and min(weight.shape[:2]) >= 16
+            large = name.endswith("weight") and weight.ndim > 1 and min(weight.shape[:2]) >= 16
             (matrices if large else others).append(group)
     return [Muon(matrices, 0, weight_decay=0.03), torch.optim.AdamW(others, 0, (0.9, 0.98), weight_decay=0)]

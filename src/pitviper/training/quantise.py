@@ -32,18 +32,17 @@ class _Feeds:
         return next(self._feeds, None)
 
 
-def quantise(source: Path, folder: Path, single: list[Recording], paired: list[Recording]) -> None:
-    """`single` holds pairs through one camera, and `paired` through both."""
+def quantise(source: Path, folder: Path, pairs: list[list[Recording]]) -> None:
+    """`pairs` holds recordings through one camera, and then, if the model takes them, through both."""
     graphs = Graphs(source, threads=1)
     manifest = graphs.manifest
     folder.mkdir(parents=True, exist_ok=True)
-    templates = [template_inputs(one.templates[0][0], one.template_boxes[0]) for one in single]
+    templates = [template_inputs(one.templates[0][0], one.template_boxes[0]) for one in pairs[0]]
     _quantise_graph(source / manifest.template_graph, folder / manifest.template_graph, templates)
-    for cameras, recordings in enumerate((single, paired), 1):
+    for cameras, recordings in enumerate(pairs, 1):
         known = [_first_inputs(graphs, one) for one in recordings]
         for graph, _ in graphs.stages(cameras):
-            feeds: list[Tensors] = [{key: one[key] for key in graph.inputs} for one in known]
-            _quantise_graph(graph.path, folder / graph.path.name, feeds)
+            _quantise_graph(graph.path, folder / graph.path.name, known)
             known = [{**one, **graph(one)} for one in known]
     write_manifest(manifest.model_copy(update={"precision": "int8"}), folder)
 
@@ -61,13 +60,14 @@ def _quantise_graph(source: Path, target: Path, feeds: list[Tensors]) -> None:
     try:
         with tempfile.TemporaryDirectory() as scratch:
             given, half = Path(shutil.copy(source, scratch)), Path(scratch) / "half.onnx"
+            graph = onnx.load(given).graph
             quantization.quantize_static(
                 given,
                 half,
-                _Feeds(feeds),
+                _Feeds({value.name: feed[value.name] for value in graph.input} for feed in feeds),
                 quant_format=quantization.QuantFormat.QOperator,
                 op_types_to_quantize=["Conv", "Relu", "MaxPool", "Add"],
-                nodes_to_quantize=_convolutional_nodes(onnx.load(given).graph),
+                nodes_to_quantize=_convolutional_nodes(graph),
                 activation_type=quantization.QuantType.QUInt8,
                 **WEIGHTS,
             )
@@ -77,12 +77,12 @@ def _quantise_graph(source: Path, target: Path, feeds: list[Tensors]) -> None:
 
 
 def _convolutional_nodes(graph: onnx.GraphProto) -> list[str]:
-    """Every convolution but the last, and the activations, pools and sums that follow them directly."""
+    """Every learnt convolution but the last ones, and the activations, pools and sums that follow them directly."""
     chosen, made = [], set[str]()
-    narrow = {weight.name for weight in graph.initializer if weight.dims and weight.dims[0] < 16}
+    wide = {weight.name for weight in graph.initializer if weight.dims and weight.dims[0] >= 16}
     for node in graph.node:
         follows = node.op_type in ("Relu", "MaxPool", "Add") and made.intersection(node.input)
-        if follows or (node.op_type == "Conv" and node.input[1] not in narrow):
+        if follows or (node.op_type == "Conv" and node.input[1] in wide):
             chosen.append(node.name)
             made.update(node.output)
     return chosen

@@ -1,27 +1,18 @@
 """From (B, H, W, 3) BGR bytes to (B, N, C) tokens, and to the detail that the head adds to them, cell by cell."""
 
-import torch
 from torch import Tensor, nn
 
 from pitviper.geometry import GREY
-from pitviper.nets.head import DETAIL_CHANNELS
-from pitviper.nets.settings import PATCH
-from pitviper.nets.stem import COARSE_CHANNELS, FINE_CHANNELS, Stem
+from pitviper.nets.adtrack.settings import PATCH
+from pitviper.nets.stem import COARSE_CHANNELS, DETAIL_CHANNELS, Detail, Stem, blind_to_mean
 
 
-class ConvEmbedding(nn.Module):
+class ConvEmbedding(Detail):
     """On the pretrained stem. Its detail has four cells to a token."""
 
     def __init__(self, width: int) -> None:
-        super().__init__()
-        self.stem = Stem()
-        self.patches = nn.Conv2d(COARSE_CHANNELS, width, 2, 2)
-        self.fine = nn.Conv2d(FINE_CHANNELS, DETAIL_CHANNELS, 2, 2)
-        self.coarse = nn.Conv2d(COARSE_CHANNELS, DETAIL_CHANNELS, 1)
-        with torch.no_grad():  # the stem's features are all positive: start blind to their common part
-            self.fine.weight -= 0.7 * self.fine.weight.mean((2, 3), keepdim=True)
-            for conv in (self.patches, self.fine, self.coarse):
-                conv.weight -= conv.weight.mean((1, 2, 3), keepdim=True)
+        super().__init__(Stem())
+        self.patches = blind_to_mean(nn.Conv2d(COARSE_CHANNELS, width, 2, 2))
 
     def forward(self, crop: Tensor) -> tuple[Tensor, Tensor]:
         fine, coarse = self.stem(crop)

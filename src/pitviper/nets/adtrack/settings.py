@@ -1,6 +1,6 @@
 """ADTrack's sizes and switches: the shipped one and the paper's. Each ablation of the paper is a switch."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, model_validator
 from pydantic.dataclasses import dataclass
@@ -14,8 +14,11 @@ Direction = Literal["both", "thermal-to-visible", "visible-to-thermal"]
 
 
 @dataclass(frozen=True, config=ConfigDict(extra="forbid"))
-class Settings:
+class ADTrackSettings:
     """Layers count from 1."""
+
+    family: ClassVar[str] = "adtrack"
+    cameras: ClassVar[int] = 2
 
     stem: Literal["resnet", "patches"] = "resnet"
     """`patches` is a plain ViT, with its GELU and a score map of one cell a token."""
@@ -59,11 +62,15 @@ class Settings:
         return PATCH // 2 if self.stem == "resnet" else PATCH
 
     @property
+    def stages(self) -> int:
+        return len(self.exits)
+
+    @property
     def exit_radius(self) -> int:
         return 0 if self.exit_rule == "paper" else 1
 
 
-PAPER = Settings(
+PAPER = ADTrackSettings(
     stem="patches",
     template_size=128,
     search_size=256,
@@ -74,4 +81,3 @@ PAPER = Settings(
     exits=(3, 6, 9, 12),
     exit_rule="paper",
 )
-NETWORKS = {"adtrack": Settings(), "adtrack-paper": PAPER}

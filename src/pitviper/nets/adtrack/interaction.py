@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pitviper.nets.blocks import Block
-from pitviper.nets.settings import Direction
+from pitviper.nets.adtrack.blocks import Block
+from pitviper.nets.adtrack.settings import Direction
 
 
 class Interaction(nn.Module):

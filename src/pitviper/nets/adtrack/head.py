@@ -12,11 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pitviper.nets import parts
-from pitviper.nets.fusion import Fusion
-from pitviper.nets.settings import PATCH, Settings
-
-MATCH_CHANNELS, FEATURE_CHANNELS = 48, 32
-DETAIL_CHANNELS = MATCH_CHANNELS + FEATURE_CHANNELS
+from pitviper.nets.adtrack.fusion import Fusion
+from pitviper.nets.adtrack.settings import PATCH, ADTrackSettings
+from pitviper.nets.stem import DETAIL_CHANNELS, FEATURE_CHANNELS, MATCH_CHANNELS
 
 
 class Template(NamedTuple):
@@ -37,7 +35,7 @@ class Prediction(NamedTuple):
 
 
 class Head(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ADTrackSettings) -> None:
         super().__init__()
         self.target_side, self.stride, channels = settings.target_side, settings.stride, settings.head_channels
         self.norm = nn.LayerNorm(settings.width)

@@ -15,15 +15,17 @@ import torch
 from torch import Tensor, nn
 
 from pitviper.nets import parts
-from pitviper.nets.blocks import Block
-from pitviper.nets.embedding import ConvEmbedding, PatchEmbedding
-from pitviper.nets.head import Head, Prediction, Template
-from pitviper.nets.interaction import Interaction
-from pitviper.nets.settings import PATCH, Settings
+from pitviper.nets.adtrack.blocks import Block
+from pitviper.nets.adtrack.embedding import ConvEmbedding, PatchEmbedding
+from pitviper.nets.adtrack.head import Head, Prediction, Template
+from pitviper.nets.adtrack.interaction import Interaction
+from pitviper.nets.adtrack.losses import adtrack_loss
+from pitviper.nets.adtrack.settings import PATCH, ADTrackSettings
+from pitviper.nets.boxes import Truth
 
 
 class ADTrack(nn.Module):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ADTrackSettings) -> None:
         super().__init__()
         self.settings = settings
         width, plain = settings.width, settings.stem == "patches"
@@ -93,6 +95,9 @@ class ADTrack(nn.Module):
             tokens = self.advance(tokens, stage, cameras == 2)
             predictions.append(self.head(tokens, detail, templates, cameras == 2))
         return predictions
+
+    def loss(self, predicted: list[Prediction], truth: Truth) -> tuple[Tensor, Tensor]:
+        return adtrack_loss(predicted, truth, self.settings)
 
 
 def _positions(across: int, width: int) -> Tensor:

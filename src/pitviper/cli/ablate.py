@@ -1,0 +1,86 @@
+"""`pitviper ablate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pitviper.cli import options
+from pitviper.cli.console import progress, say
+from pitviper.cli.extras import train_extra
+from pitviper.cli.outputs import check_outputs
+from pitviper.datasets.sequences import require_sequences
+from pitviper.records import write_record
+
+REPORT = "variants.json"
+
+
+def ablate(
+    folders: options.FoldersArgument,
+    score: Annotated[Path, Option(metavar="FOLDER", help="The labelled sequences to score on.")],
+    out: Annotated[Path, Option(help="The folder for the models and the report. A run that stopped there resumes.")],
+    variant: Annotated[
+        list[str] | None,
+        Option(
+            help="Any of hift, 435, 354, 453, 543, 534, baseline, ot, ft, pe, rl, resnet. The first is the reference.",
+            show_default="all",
+        ),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, max=16, help="Runs of the reference, which show the noise of training.")] = 3,
+    start: options.StartOption = None,
+    network: options.HiFTOption = "hift",
+    changes: options.ChangesOption = None,
+    steps: options.StepsOption = 1000,
+    batch: options.BatchOption = 16,
+    learning_rate: options.RateOption = 2e-3,
+    starts: Annotated[int, Option(min=1, max=100, help="Start frames in each scored sequence.")] = 3,
+    frames: options.FramesOption = 1000,
+    device: options.DeviceOption = "cpu",
+    threads: options.TorchThreadsOption = None,
+    workers: options.WorkersOption = 0,
+) -> None:
+    """Train HiFT's variants on the same pairs, score them, and print the table beside the paper's."""
+    sequences = require_sequences(score)
+    with train_extra("ablate"):
+        from pitviper.analysis import ablation, variants
+        from pitviper.cli.settings import as_hift, find_origin
+        from pitviper.training import checkpoints, devices, footage, loop, packaging
+
+    names, origin = variants.chosen_variants(variant or []), find_origin(start, network, changes or [])
+    base = as_hift(origin.settings)
+    trials = [ablation.Trial(names[0], seed) for seed in range(seeds)] + [ablation.Trial(name, 0) for name in names[1:]]
+    models = {trial: out / f"{trial.variant}-{trial.seed}" for trial in trials}
+    data, plan = footage.Footage(folders), checkpoints.Plan.of(steps, batch, learning_rate, 0, start, folders)
+
+    with devices.claim(device, threads) as chosen:
+        runs = []
+        for trial, folder in models.items():
+            settings = variants.VARIANTS[trial.variant].of(base)
+            own = replace(plan, seed=trial.seed)
+            runs.append(loop.Run(settings, origin.network, own, folder / checkpoints.FILE_NAME, chosen))
+            folder.mkdir(parents=True, exist_ok=True)
+        if runs[0].rank == 0:
+            check_outputs([out / REPORT, *(run.checkpoint for run in runs)], [])
+        with progress("step", steps, quiet=runs[0].rank > 0) as advance:
+            for reports in loop.train_together(runs, data, workers):
+                advance(reports[0].step, "")
+    if runs[0].rank > 0:
+        return
+    for run in runs:
+        packaging.package(run.network, None, run.checkpoint.parent, origin.inherited)
+
+    comparison = ablation.Comparison(models, starts)
+    try:
+        with progress("sequence", len(sequences)) as advance:
+            for done, sequence in enumerate(sequences, 1):
+                comparison.add(sequence, frames)
+                advance(done, "")
+    finally:  # a bad sequence or Ctrl-C loses none of those before it
+        if comparison.names:
+            report = ablation.Report(
+                steps=steps, batch=batch, starts=starts, sequences=comparison.names, rows=comparison.rows()
+            )
+            write_record(out / REPORT, report)
+            print(ablation.table(report))
+            say(f"wrote {out / REPORT}")

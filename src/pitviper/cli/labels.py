@@ -1,0 +1,44 @@
+"""`pitviper labels`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from pitviper.cli import options
+from pitviper.cli.boxes import parse_boxes
+from pitviper.cli.console import say
+from pitviper.cli.extras import train_extra
+from pitviper.cli.outputs import check_outputs
+from pitviper.errors import InputError
+from pitviper.geometry import box_around
+from pitviper.tracking.inputs import as_box
+
+SUFFIXES = ".png", ".pdf", ".svg"
+
+
+def labels(
+    out: Annotated[Path, Option(help=f"The picture to write: {', '.join(SUFFIXES)}.")] = Path("hift-labels.png"),
+    box: Annotated[
+        str | None,
+        Option(metavar="X,Y,W,H", help="The target, in pixels of the search crop.", show_default="near its middle"),
+    ] = None,
+    network: options.HiFTOption = "hift-paper",
+    changes: options.ChangesOption = None,
+) -> None:
+    """Draw HiFT's three label maps, with their rectangles and circles."""
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"--out must end in one of {', '.join(SUFFIXES)}, not {out.name}")
+    with train_extra("labels"):
+        from pitviper.analysis.label_figure import draw_labels
+        from pitviper.cli.settings import as_hift, find_origin
+
+    settings = as_hift(find_origin(None, network, changes or []).settings)
+    size, side = settings.search_size, settings.target_side
+    target = box_around(0.51 * size, 0.48 * size, 1.2 * side, 0.95 * side)
+    if box is not None:
+        (typed,) = parse_boxes([box]).values()
+        target = as_box(typed, size, size)
+    check_outputs([out], [])
+    draw_labels(target, settings, out)
+    say(f"wrote {out}")

@@ -1,0 +1,32 @@
+"""The networks by name. Training and export take any of them.
+
+Each has `settings`, and a `loss` method. Settings say how many `cameras` and `stages` there are.
+"""
+
+from collections.abc import Mapping
+
+from pydantic import TypeAdapter
+
+from pitviper.nets.adtrack import settings as adtrack
+from pitviper.nets.adtrack.network import ADTrack
+from pitviper.nets.hift import settings as hift
+from pitviper.nets.hift.network import HiFT
+
+Network = ADTrack | HiFT
+Settings = adtrack.ADTrackSettings | hift.HiFTSettings
+
+NETWORKS: dict[str, Settings] = {
+    "adtrack": adtrack.ADTrackSettings(),
+    "adtrack-paper": adtrack.PAPER,
+    "hift": hift.HiFTSettings(),
+    "hift-paper": hift.PAPER,
+}
+
+
+def parse_settings(family: str, values: Mapping[str, object]) -> Settings:
+    settings: Settings = TypeAdapter(type(NETWORKS[family])).validate_python(values)
+    return settings
+
+
+def untrained(settings: Settings) -> Network:
+    return HiFT(settings) if isinstance(settings, hift.HiFTSettings) else ADTrack(settings)

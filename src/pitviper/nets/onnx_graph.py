@@ -1,0 +1,52 @@
+"""One module as one ONNX graph, with named inputs and outputs of fixed shapes."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+OPSET = 18
+
+
+def blank_crops(count: int, size: int) -> Tensor:
+    return torch.zeros(count, size, size, 3, dtype=torch.uint8)
+
+
+def template_example(size: int) -> dict[str, Tensor]:
+    """What every template graph takes."""
+    return {"template": blank_crops(1, size), "box": torch.full((1, 4), size / 2)}
+
+
+def write_graph(
+    module: nn.Module, inputs: Mapping[str, Tensor], names: tuple[str, ...], path: Path
+) -> dict[str, Tensor]:
+    """Write one graph, and return its outputs for `inputs`."""
+    with torch.no_grad():
+        outputs = dict(zip(names, module.eval()(*inputs.values()), strict=False))
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's operators as missing
+    logging.getLogger("onnxscript").setLevel(logging.ERROR)  # and this one each constant that it leaves unfolded
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        program = torch.onnx.export(
+            module,
+            tuple(value.clone() for value in inputs.values()),
+            input_names=list(inputs),
+            output_names=list(outputs),
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    graph = model.graph
+    # The exporter notes stack traces here, with the paths of the machine that ran it.
+    for noted in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del noted.metadata_props[:]
+    read = {name for node in graph.node for name in node.input}
+    for unread in [value for value in graph.input if value.name not in read]:
+        graph.input.remove(unread)
+    onnx.save(model, path)
+    return outputs
