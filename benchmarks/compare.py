@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import pitviper
-from pitviper.datasets.sequences import find_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.metrics import mean_accuracy
 from pitviper.evaluation.passes import Follower, Pass, exit_shares, one_pass, start_frames
 from pitviper.evaluation.processor import describe_processor
@@ -41,15 +41,13 @@ def variants(model: str, scratch: Path) -> dict[str, Follower]:
 def measure(trackers: dict[str, Follower], root: Path, starts: int) -> dict[str, list[list[Pass]]]:
     """For each tracker and sequence, a pass from each start frame."""
     passes: dict[str, list[list[Pass]]] = {name: [] for name in trackers}
-    for sequence in find_sequences(root):
+    for sequence in open_benchmark(root).sequences:
         frames = [frame.image for frame in sequence.frames()]
         for name, tracker in trackers.items():
             firsts = start_frames(sequence.boxes, starts)
             passes[name].append([one_pass(tracker, frames, sequence.boxes, first) for first in firsts])
         scores = " ".join(f"{found[-1][0].accuracy.success:.3f}" for found in passes.values())
         print(f"{sequence.name:28} {scores}", file=sys.stderr)
-    if not any(passes.values()):
-        raise pitviper.InputError(f"{root} holds no folders with groundtruth.txt and a video")
     return passes
 
 

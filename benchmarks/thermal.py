@@ -15,7 +15,7 @@ from statistics import fmean
 import hardships
 
 from pitviper import Frame, Tracker
-from pitviper.datasets.sequences import find_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.passes import Pass, exit_shares, one_pass, start_frames
 from pitviper.evaluation.processor import describe_processor
 from pitviper.geometry import Floats
@@ -38,13 +38,13 @@ def by_camera(frames: list[Frame]) -> dict[str, list[Frame]]:
 
 
 def real_trials(root: Path) -> Iterator[Trial]:
-    for sequence in find_sequences(root):
+    for sequence in open_benchmark(root).sequences:
         for cameras, frames in by_camera(list(sequence.frames())).items():
             yield cameras, sequence.name, frames, sequence.boxes
 
 
 def blinded_trials(root: Path, offsets: tuple[tuple[int, int], ...] = OFFSETS) -> Iterator[Trial]:
-    for sequence in (one for one in find_sequences(root) if one.name in HARD):
+    for sequence in (one for one in open_benchmark(root).sequences if one.name in HARD):
         frames = list(sequence.frames())
         yield "thermal", sequence.name, by_camera(frames)["thermal"], sequence.boxes
         for how in ("dark", "fog"):

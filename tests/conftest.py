@@ -1,4 +1,5 @@
 import os
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -29,6 +30,19 @@ def reference():
     if not folder:
         pytest.skip("set PITVIPER_HIFT_REFERENCE to the outputs of the authors' network")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def published(tmp_path_factory):
+    """Whole benchmarks' truth, other trackers' raw results, and expected.tsv with what papers print for them."""
+    folder = os.environ.get("PITVIPER_PUBLISHED")
+    if not folder:
+        pytest.skip("set PITVIPER_PUBLISHED to the benchmarks' truth and published results")
+    root = tmp_path_factory.mktemp("published")
+    shutil.copy(Path(folder) / "expected.tsv", root)
+    for archive in Path(folder).glob("*.tar.xz"):
+        shutil.unpack_archive(archive, root)
+    return root
 
 
 @pytest.fixture(scope="session")

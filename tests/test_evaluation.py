@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pitviper import InputError
-from pitviper.datasets.sequences import find_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.datasets.stills import Still, find_boxed, find_masked
 from pitviper.evaluation.metrics import accuracy
 from pitviper.evaluation.passes import start_frames
@@ -56,5 +56,5 @@ def test_stills_are_matched_to_their_labels_in_any_letter_case(tmp_path):
 
 def test_a_box_without_size_is_absent(tmp_path):
     (tmp_path / "GroundTruth.TXT").write_text("1,2,3,4\n0,0,0,0\n")
-    (sequence,) = find_sequences(tmp_path)
+    (sequence,) = open_benchmark(tmp_path).sequences
     np.testing.assert_array_equal(sequence.boxes, [[1, 2, 3, 4], NAN])

@@ -3,7 +3,7 @@
 import pytest
 
 import pitviper
-from pitviper.datasets.sequences import find_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.metrics import mean_accuracy
 from pitviper.evaluation.passes import one_pass, start_frames
 
@@ -14,7 +14,7 @@ LEAST_SUCCESS, LEAST_SUCCESS_FROM_THREE_STARTS = 0.57, 0.61
 @pytest.fixture(scope="module")
 def passes(footage):
     tracker, found = pitviper.Tracker(), []
-    for sequence in find_sequences(footage / "visible"):
+    for sequence in open_benchmark(footage / "visible").sequences:
         frames = list(sequence.frames())
         found.append([one_pass(tracker, frames, sequence.boxes, start) for start in start_frames(sequence.boxes, 3)])
     assert len(found) == 23

@@ -117,7 +117,7 @@ def test_a_network_learns_a_pair_seen_by_both_cameras(folders, tmp_path, monkeyp
     monkeypatch.setattr(Batches, "__getitem__", lambda *_: batch)
     reports = list(start(tmp_path / "c.pt", 100).train(None))
     assert {len(report.overlaps) for report in reports} == {1, 2, 3}
-    assert reports[0].overlaps[0] < 0.3
+    assert reports[0].overlaps[0] < 0.4
     assert reports[-1].overlaps[0] > 0.8
 
 

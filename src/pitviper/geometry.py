@@ -12,6 +12,7 @@ from PIL import Image
 
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
+Flags = NDArray[np.bool_]
 Heat = NDArray[Any]
 """A thermal picture as recorded: (H, W) numbers of any depth, or (H, W, 3) BGR bytes in false colour."""
 
@@ -55,6 +56,11 @@ def side(w: float, h: float) -> float:
     """
     margin = (w + h) / 2
     return math.sqrt((w + margin) * (h + margin)) / 2
+
+
+def has_size(boxes: Floats) -> Flags:
+    """Which of (N, 4) boxes are finite, with a width and a height."""
+    return np.asarray(np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1))
 
 
 def overlap(first: ArrayLike, second: ArrayLike) -> Floats:

@@ -1,6 +1,7 @@
 """Text files with one row of numbers a line, as people and spreadsheets save them."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from pitviper.errors import InputError
 from pitviper.geometry import Floats
 
 FIELD = r'[^\s,;"()\[\]]+'
+PLAIN = r"[-0-9Nn][-+.,0-9eENna \t\n]*"
 MAX_BYTES = 2**27
 
 
@@ -29,8 +31,13 @@ def read_table(path: Path, *widths: int) -> Floats:
     Between semicolons, a comma is a decimal mark. Empty rows are skipped, and so are a title
     and a header above the first row of numbers.
     """
-    rows: list[list[float]] = []
-    for number, line in enumerate(read_text(path).splitlines(), 1):
+    text, rows = read_text(path), list[list[float]]()
+    if re.fullmatch(PLAIN, text):  # ten times as fast, which counts for a benchmark's million rows
+        with suppress(ValueError):
+            table = np.loadtxt(text.replace(",", " ").splitlines(), ndmin=2)
+            if table.shape[1] in widths:
+                return table
+    for number, line in enumerate(text.splitlines(), 1):
         fields = re.findall(FIELD, (line.replace(",", ".") if ";" in line else line).replace("->", " "))
         values = [value for value in map(_number, fields) if value is not None]
         if not fields or (not rows and _number(fields[0]) is None and len(values) < min(widths) - 1):
@@ -41,6 +48,11 @@ def read_table(path: Path, *widths: int) -> Floats:
         rows.append(values)
         widths = (len(values),)
     return np.array(rows, np.float64).reshape(-1, widths[0])
+
+
+def as_text_cell(text: str) -> str:
+    """For a CSV file: a spreadsheet would run some texts as formulas."""
+    return "'" + text if text.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else text
 
 
 def _number(text: str) -> float | None:

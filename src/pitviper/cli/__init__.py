@@ -15,11 +15,13 @@ from pitviper.cli.align import align
 from pitviper.cli.bench import bench
 from pitviper.cli.console import say
 from pitviper.cli.demo import demo
+from pitviper.cli.evaluate import evaluate
 from pitviper.cli.export import export
 from pitviper.cli.labels import labels
 from pitviper.cli.layers import layers
 from pitviper.cli.track import track
 from pitviper.cli.train import train
+from pitviper.cli.vot import vot
 from pitviper.errors import InputError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130
@@ -29,8 +31,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, track, align, bench, layers, train, export, ablate, labels):
-    app.command()(command)
+for command in (demo, track, align, bench, evaluate, vot, layers, train, export, ablate, labels):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def _show_version(wanted: bool) -> None:

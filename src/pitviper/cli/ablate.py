@@ -8,9 +8,9 @@ from typer import Option
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
-from pitviper.cli.extras import train_extra
+from pitviper.cli.extras import extra
 from pitviper.cli.outputs import check_outputs
-from pitviper.datasets.sequences import require_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.records import write_record
 
 REPORT = "variants.json"
@@ -41,8 +41,8 @@ def ablate(
     workers: options.WorkersOption = 0,
 ) -> None:
     """Train HiFT's variants on the same pairs, score them, and print the table beside the paper's."""
-    sequences = require_sequences(score)
-    with train_extra("ablate"):
+    sequences = open_benchmark(score).sequences
+    with extra("train", "ablate"):
         from pitviper.analysis import ablation, variants
         from pitviper.cli.settings import as_hift, find_origin
         from pitviper.training import checkpoints, devices, footage, loop, packaging

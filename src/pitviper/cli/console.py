@@ -8,9 +8,13 @@ from contextlib import contextmanager
 LOG_SECONDS = 10
 
 
-def say(message: str) -> None:
+def printable(text: str) -> str:
     """One line, whatever a file's name holds."""
-    print("".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message), file=sys.stderr)
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pitviper.cli.console import say
-from pitviper.cli.extras import train_extra
+from pitviper.cli.extras import extra
 from pitviper.errors import InputError
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import FILE_NAME, read_manifest
@@ -38,7 +38,7 @@ def export(
         raise InputError("--precision int8 and --calibrate go together: int8 takes its ranges from footage")
     if (out / FILE_NAME).exists():
         raise InputError(f"{out} already holds a model: choose another --out")
-    with train_extra("export"):
+    with extra("train", "export"):
         from pitviper.nets import weights
         from pitviper.nets.hift.release import import_release
         from pitviper.training import footage, packaging

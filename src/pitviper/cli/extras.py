@@ -7,9 +7,9 @@ from pitviper.errors import InputError
 
 
 @contextmanager
-def train_extra(command: str) -> Iterator[None]:
+def extra(name: str, purpose: str) -> Iterator[None]:
     """Around the imports that need it."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"{command} needs {error.name}: in pitviper's folder, pip install '.[train]'") from error
+        raise InputError(f"{purpose} needs {error.name}: in pitviper's folder, pip install '.[{name}]'") from error

@@ -8,7 +8,7 @@ from typer import Option
 from pitviper.cli import options
 from pitviper.cli.boxes import parse_boxes
 from pitviper.cli.console import say
-from pitviper.cli.extras import train_extra
+from pitviper.cli.extras import extra
 from pitviper.cli.outputs import check_outputs
 from pitviper.errors import InputError
 from pitviper.geometry import box_around
@@ -29,7 +29,7 @@ def labels(
     """Draw HiFT's three label maps, with their rectangles and circles."""
     if out.suffix.lower() not in SUFFIXES:
         raise InputError(f"--out must end in one of {', '.join(SUFFIXES)}, not {out.name}")
-    with train_extra("labels"):
+    with extra("train", "labels"):
         from pitviper.analysis.label_figure import draw_labels
         from pitviper.cli.settings import as_hift, find_origin
 

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pitviper.cli.console import progress, say
-from pitviper.cli.extras import train_extra
+from pitviper.cli.extras import extra
 from pitviper.cli.options import FramesOption, ModelOption
 from pitviper.cli.outputs import check_outputs
-from pitviper.datasets.sequences import require_sequences
+from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.records import write_record
 from pitviper.runtime.graphs import DEFAULT
 
@@ -28,8 +28,8 @@ def layers(
     frames: FramesOption = 300,
 ) -> None:
     """Show how soon the score map settles, what each layer is worth, and what tau trades."""
-    sequences = require_sequences(folder)
-    with train_extra("layers"):
+    sequences = open_benchmark(folder).sequences
+    with extra("train", "layers"):
         from pitviper.analysis import figures
         from pitviper.analysis.layers import Analysis
 

@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from pitviper.media.pairing import Split
+
+Camera = Literal["visible", "thermal", "both"]
 
 ModelOption = Annotated[str, Option(help="A shipped model's name, or a model folder.")]
 ThreadsOption = Annotated[int, Option(help="Threads that work on each frame.")]

@@ -9,7 +9,7 @@ from typer import Option
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
-from pitviper.cli.extras import train_extra
+from pitviper.cli.extras import extra
 from pitviper.cli.outputs import check_outputs
 from pitviper.errors import InputError
 from pitviper.runtime.graphs import locate
@@ -34,7 +34,7 @@ def train(
     workers: options.WorkersOption = 0,
 ) -> None:
     """Train a model, and write a folder that `track --model` takes."""
-    with train_extra("training"):
+    with extra("train", "training"):
         from pitviper.cli.settings import find_origin
         from pitviper.training import checkpoints, devices, footage, loop, packaging
 

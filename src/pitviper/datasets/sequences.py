@@ -1,52 +1,98 @@
-"""Labelled sequences: a folder with `groundtruth.txt`, beside its footage.
+"""A labelled sequence: its truth as the files give it, and its footage, which scoring never opens."""
 
-The footage is a `video.*` file or the frames as images; or `visible` and `thermal`, each a video or a folder.
-"""
-
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 from zipfile import BadZipFile
 
 import numpy as np
 
-from pitviper.errors import InputError
-from pitviper.geometry import Floats, Pixels
+from pitviper.errors import InputError, warn
+from pitviper.geometry import Flags, Floats, Pixels, has_size
 from pitviper.media.frame import Frame
-from pitviper.media.reader import read
-from pitviper.tables import read_table
-
-TRUTH = "groundtruth.txt"
-SUFFIXES = ("", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".ts", ".webm")
+from pitviper.media.reader import Reader, read
 
 
 @dataclass(frozen=True, eq=False)
 class Sequence:
-    folder: Path
+    name: str
+    file: Path
+    """Of the truth."""
+    truth: Floats
+    """(N, 4) x, y, w, h. Rows without a box stay as they were written, since each convention has its own rule."""
     source: Path | None
-    thermal: Path | None
-    boxes: Floats
-    """(N, 4) x, y, w, h, one row a frame. NaN where the target is absent."""
+    thermal: Path | None = None
+    thermal_truth: Floats | None = None
+    hidden: Flags | None = None
+    """(N,) rows that have a box, but that the benchmark marks as absent."""
+    first: int = 0
+    """The frame of the footage that row 0 describes. The sequence's own frames count from there."""
+    stride: int = 1
+    """Frames from one row to the next."""
+    extent: Literal["exact", "whole", "part", "withheld"] = "whole"
+    """How much of the footage the rows cover. Only `exact` is enforced: published benchmarks have their slips."""
+    size: tuple[float, ...] | None = None
+    """The picture's width and height, where the truth states them."""
+    attributes: frozenset[str] = frozenset()
+
+    @cached_property
+    def present(self) -> Flags:
+        """(N,) rows in which the target can be seen."""
+        return has_size(self.truth) if self.hidden is None else has_size(self.truth) & ~self.hidden
+
+    @cached_property
+    def boxes(self) -> Floats:
+        """One row for each frame; NaN where the target is absent or not labelled."""
+        boxes = np.full((len(self.truth) * self.stride, 4), np.nan)
+        boxes[:: self.stride][self.present] = self.truth[self.present]
+        return boxes
 
     @property
-    def name(self) -> str:
-        return self.folder.name
+    def has_footage(self) -> bool:
+        return all(path.exists() for path in (self.source, self.thermal) if path)
+
+    def through(self, camera: Literal["visible", "thermal"]) -> "Sequence":
+        """As one camera alone sees it, with that camera's truth."""
+        if (self.source if camera == "visible" else self.thermal) is None:
+            raise InputError(f"the sequence {self.name} has no {camera} footage")
+        if camera == "visible":
+            return replace(self, thermal=None)
+        return replace(self, source=None, truth=self.truth if self.thermal_truth is None else self.thermal_truth)
 
     def frames(self) -> Iterator[Frame]:
-        """The frames, which must be as many as the boxes: one row astray would shift every later label."""
-        count = 0
-        for count, frame in enumerate(read(self.source, thermal=self.thermal), 1):
-            if count <= len(self.boxes):
-                yield frame
-        if count != len(self.boxes):
-            raise InputError(
-                f"{self.folder / TRUTH} has {len(self.boxes)} rows for {count} frames: "
-                "write NaN,NaN,NaN,NaN for a frame without a box"
-            )
+        count, wanted = 0, len(self.boxes)
+        with self._open() as reader:
+            reader.seek(self.first)
+            for frame in islice(reader, None if self.extent == "withheld" else wanted):
+                yield replace(frame, index=count)
+                count += 1
+            count += 0 if self.extent == "part" else sum(1 for _ in reader)
+        if self.extent == "withheld" or wanted - self.stride < count <= wanted:
+            return
+        counts = f"{self.file} has {len(self.truth)} rows for {count} frames"
+        if self.extent == "exact":  # one row astray would shift every later label
+            raise InputError(f"{counts}: write NaN,NaN,NaN,NaN for a frame without a box")
+        warn(counts)
+
+    def frames_at(self, indices: Iterable[int]) -> list[Frame]:
+        with self._open() as reader:
+            return [self._frame_at(reader, index) for index in indices]
+
+    def _frame_at(self, reader: Reader, index: int) -> Frame:
+        reader.seek(self.first + index)
+        if (frame := next(reader, None)) is None:
+            raise InputError(f"the footage of {self.name} has no frame {index}")
+        return replace(frame, index=index)
+
+    def _open(self) -> Reader:
+        return read(self.source, thermal=self.thermal)
 
     def masks(self) -> Pixels | None:
-        """(N, H, W) object masks at any scale, if the folder has `masks.npz` with an array `masks`."""
-        path = self.folder / "masks.npz"
+        """(N, H, W) object masks at any scale, if `masks.npz` lies beside the truth, with an array `masks`."""
+        path = self.file.with_name("masks.npz")
         if not path.exists():
             return None
         try:
@@ -56,27 +102,3 @@ class Sequence:
         if masks.ndim != 3 or len(masks) != len(self.boxes):
             raise InputError(f"{path} must hold {len(self.boxes)} masks, one a frame, not an array of {masks.shape}")
         return masks
-
-
-def find_sequences(root: Path) -> list[Sequence]:
-    """The sequence in `root`, or those in its folders, by name."""
-    found = []
-    for truth in sorted(path for path in (*root.glob("*"), *root.glob("*/*")) if path.name.lower() == TRUTH):
-        boxes = read_table(truth, 4)
-        boxes[~(np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1))] = np.nan
-        visible, thermal = _footage(truth.parent, "video", "visible"), _footage(truth.parent, "thermal")
-        found.append(Sequence(truth.parent, visible if visible or thermal else truth.parent, thermal, boxes))
-    return found
-
-
-def _footage(folder: Path, *stems: str) -> Path | None:
-    found = [path for path in folder.iterdir() if path.stem.lower() in stems and path.suffix.lower() in SUFFIXES]
-    if len(found) > 1:
-        raise InputError(f"{folder} holds {len(found)} videos: keep the one that {TRUTH} describes")
-    return found[0] if found else None
-
-
-def require_sequences(folder: Path) -> list[Sequence]:
-    if not (sequences := find_sequences(folder)):
-        raise InputError(f"{folder} holds no sequences: expected folders with {TRUTH} and a video or frames")
-    return sequences

@@ -1,4 +1,4 @@
-"""One-pass precision and success (Wu et al., CVPR 2013), with absent frames left out."""
+"""One-pass precision and success (Wu et al., CVPR 2013): their parts, their plainest form, and their intervals."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from pitviper.geometry import Floats, overlap
 
 OVERLAP_THRESHOLDS = np.linspace(0, 1, 21)
 PRECISION_PIXELS = 20
+DRAWS = 2000
 
 
 class Accuracy(NamedTuple):
@@ -18,12 +19,23 @@ class Accuracy(NamedTuple):
     """The area under the curve of the share of frames whose overlap passes a threshold. At best 20/21."""
 
 
+def centre_offsets(boxes: Floats, truth: Floats) -> Floats:
+    """(N, 2) from the centres of (N, 4) true boxes to those of the others."""
+    return np.asarray((boxes[:, :2] + boxes[:, 2:] / 2) - (truth[:, :2] + truth[:, 2:] / 2))
+
+
+def scored_overlap(boxes: Floats, truth: Floats) -> Floats:
+    """(N,) from 0 to 1, also where either is no box."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(overlap(boxes, truth)).clip(0, 1)
+
+
 def accuracy(boxes: Floats, truth: Floats) -> Accuracy:
-    """Score (N, 4) boxes against (N, 4) truth, whose NaN rows are absent. A NaN box is a miss."""
+    """Score (N, 4) boxes against (N, 4) truth less its NaN rows, as `drop-absent` does. A NaN box is a miss."""
     present = np.isfinite(truth).all(1)
     boxes, truth = boxes[present], truth[present]
-    errors = np.hypot(*(boxes[:, :2] + boxes[:, 2:] / 2 - truth[:, :2] - truth[:, 2:] / 2).T)
-    passed = overlap(boxes, truth).clip(max=1)[:, None] > OVERLAP_THRESHOLDS
+    errors = np.hypot(*centre_offsets(boxes, truth).T)
+    passed = scored_overlap(boxes, truth)[:, None] > OVERLAP_THRESHOLDS
     return Accuracy(float((errors <= PRECISION_PIXELS).mean()), float(passed.mean()))
 
 
@@ -32,8 +44,18 @@ def mean_accuracy(scores: Iterable[Accuracy]) -> Accuracy:
     return Accuracy(*np.mean(list(scores), axis=0).tolist())
 
 
-def bootstrap_interval(values: Floats, draws: int = 10_000) -> tuple[float, float]:
-    """The 95% interval of the mean of one value for each sequence. The same values give the same interval."""
-    means = np.random.default_rng(0).choice(values, (draws, len(values))).mean(1)
-    low, high = np.percentile(means, [2.5, 97.5])
+def resamples(count: int) -> Floats:
+    """(DRAWS, count) times that each sequence is drawn, for the bootstrap. Always the same."""
+    drawn = np.random.default_rng(0).integers(count, size=(DRAWS, count)) + count * np.arange(DRAWS)[:, None]
+    return np.bincount(drawn.ravel(), minlength=DRAWS * count).reshape(DRAWS, count).astype(np.float64)
+
+
+def interval(values: Floats) -> tuple[float, float]:
+    """Where the middle 95% lie."""
+    low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)
+
+
+def bootstrap_interval(values: Floats) -> tuple[float, float]:
+    """The 95% interval of the mean of one value for each sequence."""
+    return interval(resamples(len(values)) @ values / len(values))

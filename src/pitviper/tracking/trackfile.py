@@ -4,6 +4,7 @@ import csv
 import json
 from typing import Literal, TextIO
 
+from pitviper.tables import as_text_cell
 from pitviper.tracking.tracker import Result
 
 COLUMNS = ("frame", "time", "target", "x", "y", "w", "h", "score", "lost", "depth")
@@ -21,8 +22,7 @@ class TrackWriter:
             self._table.writerow(COLUMNS)
 
     def write(self, frame: int, target: str, result: Result) -> None:
-        if self._table and target.startswith(("=", "+", "-", "@", "'")):
-            target = "'" + target  # a spreadsheet would run it as a formula
+        target = as_text_cell(target) if self._table else target
         time = None if result.time is None else round(result.time, 6)
         box = (round(float(value), 2) for value in result.box)
         row = (frame, time, target, *box, round(result.score, 4), int(result.lost), result.depth)

@@ -8,7 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pitviper.datasets.sequences import Sequence, find_sequences
+from pitviper.datasets.benchmarks import training_sequences
+from pitviper.datasets.sequences import Sequence
 from pitviper.datasets.stills import Still, find_boxed, find_masked
 from pitviper.errors import InputError
 from pitviper.geometry import Box, Heat, Pixels, Window, box_around, centre, side
@@ -48,7 +49,7 @@ class Pool:
                 self._loaded[item] = _load(item)
             if self._loaded[item]:
                 return self._loaded[item]
-        where = item.folder if isinstance(item, Sequence) else item.image
+        where = item.file.parent if isinstance(item, Sequence) else item.image
         raise InputError(f"no object in {where.parent} is inside its picture and {SMALLEST_SIDE} pixels or more across")
 
 
@@ -70,10 +71,11 @@ class Footage:
 def _survey(folder: Path) -> tuple[list[Still], list[Still], list[Sequence]]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
-    found = find_masked(folder), find_boxed(folder), find_sequences(folder)
+    masked, boxed = find_masked(folder), find_boxed(folder)
+    found = masked, boxed, [] if masked or boxed else training_sequences(folder)
     if not any(found):
         raise InputError(
-            f"{folder} holds no training data: expected folders with groundtruth.txt and a video, "
+            f"{folder} holds no training data: expected a benchmark, folders with groundtruth.txt and a video, "
             "images/ with masks/, or images/ with labels/"
         )
     return found
@@ -138,7 +140,7 @@ def _load_scene(still: Still) -> list[Shot]:
 
 
 def _load_clip(sequence: Sequence) -> list[Shot]:
-    shots, masks, warmth = [], sequence.masks(), Warmth.draw(_own_rng(sequence.folder))
+    shots, masks, warmth = [], sequence.masks(), Warmth.draw(_own_rng(Path(sequence.name)))
     for frame in sequence.frames():
         box = Box(*sequence.boxes[frame.index].tolist())
         pictures = [] if frame.image is None else [frame.image]

@@ -1,0 +1,1 @@
+"""pitviper for other toolkits to drive. Each needs that toolkit installed."""

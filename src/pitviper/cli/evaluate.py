@@ -1,0 +1,133 @@
+"""`pitviper eval`."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pitviper.cli import options, running
+from pitviper.cli.console import printable, say
+from pitviper.cli.extras import extra
+from pitviper.cli.outputs import check_outputs
+from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
+from pitviper.errors import InputError, warn
+from pitviper.evaluation.conventions import CONVENTIONS, find_convention
+from pitviper.evaluation.folders import find_entrants
+from pitviper.evaluation.results import Track
+from pitviper.evaluation.scoring import score
+from pitviper.evaluation.summary import summarise
+from pitviper.reports.tables import as_text
+from pitviper.runtime.graphs import DEFAULT
+
+MAX_TRACKERS = 256
+
+Tracks = Callable[[str], list[Track]]
+
+
+def evaluate(
+    folder: Annotated[Path, Argument(help="A benchmark as it is downloaded, or your own labelled sequences.")],
+    model: Annotated[
+        list[str] | None,
+        Option(help="A model to run, by name or folder. Repeatable.", show_default=f"{DEFAULT}; none with --compare"),
+    ] = None,
+    compare: Annotated[
+        list[Path] | None, Option(metavar="FOLDER", help="One tracker's results, or a folder of such. Repeatable.")
+    ] = None,
+    report: Annotated[Path | None, Option(metavar="FOLDER", help="Write the page, tables and figures here.")] = None,
+    benchmark: Annotated[str | None, Option(help=f"{', '.join(NAMES)}.", show_default="recognised")] = None,
+    convention: Annotated[
+        str | None, Option(help=f"{', '.join(CONVENTIONS)}.", show_default="the benchmark's own")
+    ] = None,
+    sequence: Annotated[list[str] | None, Option(help="Only these, by name or pattern: car*. Repeatable.")] = None,
+    results: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", help="Where runs are kept, and resumed.", show_default="pitviper-results/BENCHMARK"),
+    ] = None,
+    camera: Annotated[
+        options.Camera, Option(case_sensitive=False, help="What a run sees of sequences with two cameras.")
+    ] = "both",
+    tau: options.TauOption = None,
+    workers: Annotated[
+        int | None, Option(min=1, max=256, help="Sequences tracked at once.", show_default="one for each core")
+    ] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only part I of N, counted from 1.")] = None,
+) -> None:
+    """Score models and other trackers' results on a benchmark, by its own convention."""
+    models = model or ([] if compare else [DEFAULT])
+    if not models and (camera != "both" or any(one is not None for one in (results, tau, shard))):
+        raise InputError("--results, --camera, --tau and --shard are for a run: add --model")
+    part, rule = running.parse_shard(shard), None if convention is None else find_convention(convention)
+    if report:
+        with extra("eval", "--report"):
+            from pitviper.reports.report import FILES, write_report
+
+    with _noted() as notes:
+        found = _chosen(open_benchmark(folder, benchmark), sequence or [])
+        rule, sequences = rule or CONVENTIONS[found.convention], found.sequences
+        withheld = any(one.extent == "withheld" for one in sequences)
+        if withheld and (compare or report):
+            raise InputError(f"this split of {found.name} has no truth, and only its server can score it")
+        entrants = [one for path in compare or [] for one in find_entrants(path, [one.name for one in sequences])]
+        plans = running.plan(models, found, tau, camera, results or Path("pitviper-results") / found.name)
+        names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in entrants]
+        labels = _labels(names)
+        with extra("eval", "a MATLAB file"):
+            scored = [score(sequences, one.tracks, rule) for one in entrants]
+        if report:
+            running.make_folder(report)
+            check_outputs([report / name for name in FILES], [])
+        if not running.complete(plans, part, workers):
+            return None
+        if withheld:
+            return say(f"for {found.name}'s server, zip the sequences' folders in {plans[0].run.folder}")
+        scored[:0] = [score(sequences, one.run.tracks, rule) for one in plans]
+
+    named = dict(zip(labels, scored, strict=True))
+    summary = summarise(found, named, rule, notes)
+    print("\n".join(map(printable, as_text(summary))), flush=True)
+    if report:
+        write_report(report, summary, sequences, named)
+        say(f"wrote {report / FILES[0]}")
+    return None
+
+
+def _chosen(benchmark: Benchmark, patterns: list[str]) -> Benchmark:
+    wanted = {one.name for one in benchmark.sequences if not patterns}
+    for pattern in patterns:
+        names = [one.name for one in benchmark.sequences]
+        matched = [name for name in names if name == pattern or fnmatchcase(name.lower(), pattern.lower())]
+        if not matched:
+            raise InputError(f"{benchmark.name} has no sequence like {pattern}; its first is {names[0]}")
+        wanted.update(matched)
+    if benchmark.usual_count not in (None, len(wanted)):
+        warn(f"papers score {benchmark.usual_count} sequences of {benchmark.name}, not these {len(wanted)}")
+    return benchmark._replace(sequences=[one for one in benchmark.sequences if one.name in wanted])
+
+
+def _labels(trackers: list[tuple[str, Path]]) -> list[str]:
+    """Trackers of one name are told apart by their folders."""
+    if len(trackers) > MAX_TRACKERS:
+        raise InputError(f"there are {len(trackers)} trackers; the limit is {MAX_TRACKERS}")
+    names = [name for name, _ in trackers]
+    labels = [printable(name if names.count(name) == 1 else f"{name} ({folder})") for name, folder in trackers]
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"{repeated[0]} is given twice")
+    return labels
+
+
+@contextmanager
+def _noted() -> Iterator[list[str]]:
+    """Warnings are told as usual, and kept for the report."""
+    notes, show = list[str](), warnings.showwarning
+
+    def note(message: Warning | str, *arguments: object) -> None:
+        notes.append(printable(str(message)))
+        show(message, *arguments)  # type: ignore[arg-type]
+
+    with warnings.catch_warnings():
+        warnings.showwarning = note  # type: ignore[assignment]
+        yield notes

@@ -1,0 +1,116 @@
+"""From a folder to its sequences: a benchmark as it is downloaded, or the user's own footage."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pitviper.datasets import splits
+from pitviper.datasets.attributes import with_attributes
+from pitviper.datasets.layouts import LAYOUTS, Layout
+from pitviper.datasets.own import find_own
+from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError, warn
+
+OWN, OWN_CONVENTION = "own", "drop-absent"
+OWN_LAYOUT = "folders that each hold a video or frames, and groundtruth.txt with x, y, w, h for each frame"
+NAMES = (*(layout.name for layout in LAYOUTS), OWN)
+DEPTH = 3
+"""How many folders may lie between the one given and a layout's marker."""
+
+
+class Benchmark(NamedTuple):
+    name: str
+    sequences: list[Sequence]
+    convention: str
+    usual_count: int | None = None
+    """Of the sequences that papers score. None for the user's own."""
+
+    @property
+    def attributes(self) -> list[str]:
+        return sorted({name for sequence in self.sequences for name in sequence.attributes})
+
+
+def open_benchmark(folder: Path, name: str | None = None) -> Benchmark:
+    """The sequences to score. `name` overrules what the folder looks like."""
+    layouts = LAYOUTS if name is None else _named(name)
+    if benchmark := _open(folder, layouts, own=name is None or not layouts, training=False):
+        return benchmark
+    if name is not None and layouts:
+        raise InputError(f"{folder} is not {layouts[0].name}: expected files like {layouts[0].marker} in or below it")
+    known = f", or one of {', '.join(NAMES[:-1])} with its truth, as downloaded" if layouts else ""
+    raise InputError(f"{folder} holds no sequences: expected {OWN_LAYOUT}{known}")
+
+
+def training_sequences(folder: Path) -> list[Sequence]:
+    """A benchmark's training split, where it has one. None if the folder holds no sequences."""
+    benchmark = _open(folder, LAYOUTS, own=True, training=True)
+    return benchmark.sequences if benchmark else []
+
+
+def name_key(name: str) -> str:
+    """Toolkits write a sequence's name with other letter cases and joints, and OTB's Human4 as Human4-2."""
+    return re.sub("[-. ]", "_", name.lower()).replace("human4_2", "human4")
+
+
+def _named(name: str) -> list[Layout]:
+    def plain(text: str) -> str:
+        return re.sub("[^a-z0-9]", "", text.lower())
+
+    if plain(name) not in map(plain, NAMES):
+        raise InputError(f"--benchmark must be one of {', '.join(NAMES)}, not {name}")
+    return [layout for layout in LAYOUTS if plain(layout.name) == plain(name)]
+
+
+def _open(folder: Path, layouts: Iterable[Layout], own: bool, training: bool) -> Benchmark | None:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
+    root = folder.resolve()
+    for depth in range(DEPTH + 1):
+        fitting = [layout for layout in layouts if next(_markers(root, layout, depth), None)]
+        if layout := _recognised(root, fitting, depth) if own else next(iter(fitting), None):
+            return _read(root, layout, depth, training)
+        if own and depth == 1 and (sequences := find_own(folder)):
+            return Benchmark(root.name, _checked(sequences), OWN_CONVENTION)
+    return None
+
+
+def _markers(root: Path, layout: Layout, depth: int) -> Iterator[Path]:
+    found = root.glob("*/" * depth + layout.marker)
+    return (file for file in found if not any(part.startswith((".", "__")) for part in file.parts[len(root.parts) :]))
+
+
+def _recognised(root: Path, fitting: list[Layout], depth: int) -> Layout | None:
+    """By the name of the folder, or else of one of the two above it; or else by what it holds."""
+    for name in root.parts[:-4:-1]:
+        if hinted := [layout for layout in fitting if re.search(layout.hint, name.lower())]:
+            return hinted[-1]
+    for layout in fitting:
+        names = {file.parent.name for file in _markers(root, layout, depth)}
+        if not layout.landmarks or names.intersection(layout.landmarks.split()):
+            return layout
+    return None
+
+
+def _read(root: Path, layout: Layout, depth: int, training: bool) -> Benchmark:
+    files = sorted([*_markers(root, layout, depth), *_markers(root, layout, depth + 1)])
+    chosen = (splits.for_training if training else splits.for_scoring)(files, root, layout)
+    if not chosen:
+        warn(f"{root} shows no training split of {layout.name}: a model trained on it must not be scored on it")
+    sequences = [sequence for file in chosen or files if (sequence := layout.read(file))]
+    if not sequences:
+        raise InputError(f"{files[0]} holds no boxes")
+    if training:  # VTUAV repeats a few sequences in two archives
+        return Benchmark(layout.name, list({one.name: one for one in sequences}.values()), layout.convention)
+    marked = with_attributes(_checked(sequences), layout.attributes.split(), root)
+    return Benchmark(layout.name, marked, layout.convention, layout.count)
+
+
+def _checked(sequences: list[Sequence]) -> list[Sequence]:
+    seen: dict[str, Sequence] = {}
+    for one in sequences:
+        if (other := seen.setdefault(name_key(one.name), one)) is not one:
+            raise InputError(f"{other.file} and {one.file} are of sequences with the same name: rename one")
+        if one.thermal_truth is not None and len(one.thermal_truth) != len(one.truth):
+            raise InputError(f"{one.file} has {len(one.truth)} rows, and the thermal truth {len(one.thermal_truth)}")
+    return sequences

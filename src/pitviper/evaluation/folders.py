@@ -1,0 +1,116 @@
+"""Finding each tracker's result files, whatever its toolkit puts around the sequences' names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pitviper.datasets.benchmarks import name_key
+from pitviper.errors import InputError
+from pitviper.evaluation.results import Track, read_track
+
+SUFFIXES = ".txt", ".csv", ".tsv", ".mat"
+SIDE_FOLDERS = "times", "scores"
+TIMES, SCORES = ("time",), ("score", "confidence", "object_presence_scores")
+"""What the names of the files with each frame's time and score end in."""
+SIDE_FILE = re.compile(f"(^|_)({'|'.join((*TIMES, *SCORES, 'all_boxes', 'all_scores'))})$")
+DEPTH = 3
+"""How many folders may lie above a tracker's own."""
+LISTED = 5
+
+Affixes = tuple[str, str]
+
+
+class Entrant(NamedTuple):
+    """A tracker, known by its files."""
+
+    name: str
+    folder: Path
+    files: dict[str, list[Path]]
+    """For each sequence: one file, or one for each repeat."""
+    side_files: dict[str, Path]
+
+    def tracks(self, sequence: str) -> list[Track]:
+        def beside(file: Path, ends: tuple[str, ...]) -> Path | None:
+            keys = (f"{name_key(stem)}_{end}" for stem in (file.stem, sequence) for end in ends)
+            return next(filter(None, map(self.side_files.get, keys)), None)
+
+        return [read_track(file, beside(file, TIMES), beside(file, SCORES)) for file in self.files[sequence]]
+
+
+def find_entrants(folder: Path, sequences: list[str]) -> list[Entrant]:
+    """The trackers whose files lie in `folder`, or else in the folders below it. Each must have every sequence."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
+    entrants = list(_search(folder, (), {name_key(name): name for name in sequences}))
+    if not entrants:
+        raise InputError(f"{folder} holds no results: expected a folder for each tracker, with {sequences[0]}.txt")
+    for entrant in entrants:
+        if missing := [name for name in sequences if name not in entrant.files]:
+            listed = ", ".join(missing[:LISTED]) + (f" and {len(missing) - LISTED} more" * (len(missing) > LISTED))
+            raise InputError(f"{entrant.folder} has no result of {entrant.name} for {listed}")
+    return entrants
+
+
+def _listing(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def _search(folder: Path, trail: tuple[str, ...], names: dict[str, str]) -> Iterator[Entrant]:
+    listing = _listing(folder)
+    inner = [path for path in listing if path.is_dir()]
+    own = [path for path in inner if path.name in SIDE_FOLDERS or name_key(path.name) in names]
+    files = [
+        path for path in listing + [path for one in own for path in _listing(one)] if path.suffix.lower() in SUFFIXES
+    ]
+    side = {name_key(path.stem): path for path in files if _is_side_file(path, names)}
+    groups = _by_tracker([path for path in files if name_key(path.stem) not in side], folder, names)
+    for label, found in groups:
+        yield Entrant("/".join(trail + (label,) * (len(groups) > 1)) or folder.resolve().name, folder, found, side)
+    for path in inner if len(trail) < DEPTH else ():
+        if path not in own:
+            yield from _search(path, (*trail, path.name), names)
+
+
+def _is_side_file(path: Path, names: dict[str, str]) -> bool:
+    return name_key(path.stem) not in names and bool(SIDE_FILE.search(name_key(path.stem)))
+
+
+def _readings(file: Path, folder: Path, names: dict[str, str]) -> Iterator[tuple[Affixes, str]]:
+    """Each way to read a file's name as a sequence's, between a prefix and a suffix."""
+    key = name_key(file.stem)
+    if file.parent != folder:  # GOT-10k keeps each sequence's numbered repeats in a folder
+        key = re.sub("_[0-9]{3}$", "", key) if key != name_key(file.parent.name) else key
+    joints = [match.start() for match in re.finditer("_", key)]
+    for start in (0, *(joint + 1 for joint in joints)):
+        for end in (*joints, len(key)):
+            if key[start:end] in names:
+                yield (key[:start], key[end:]), names[key[start:end]]
+
+
+def _by_tracker(files: list[Path], folder: Path, names: dict[str, str]) -> list[tuple[str, dict[str, list[Path]]]]:
+    """Files are of one tracker if they share their affixes. The affixes that cover the most sequences go first."""
+    groups: dict[Affixes, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    for file in files:
+        for affixes, name in _readings(file, folder, names):
+            groups[affixes][name].append(file)
+    taken: dict[Affixes, dict[str, list[Path]]] = {}
+    used: set[Path] = set()
+    for prefix, suffix in sorted(groups, key=lambda affixes: (-len(groups[affixes]), len("".join(affixes)))):
+        found = {name: paths for name, paths in groups[prefix, suffix].items() if paths[0] not in used}
+        # Beside car1's, the files of car1_s and red_car1 are of other sequences, not of other trackers.
+        longer = (one for one in taken if prefix.startswith(one[0]) and suffix.endswith(one[1]))
+        if found and not any(prefix == one[0] or len(found) < len(names) for one in longer):
+            taken[prefix, suffix] = found
+            used.update(path for paths in found.values() for path in paths)
+    for paths in (paths for found in taken.values() for paths in found.values()):
+        if len(paths) > 1 and folder in (path.parent for path in paths):
+            raise InputError(f"{paths[0]} and {paths[1]} are results for the same sequence: keep one")
+    return [(_label(affixes, found, folder), found) for affixes, found in taken.items()]
+
+
+def _label(affixes: Affixes, found: dict[str, list[Path]], folder: Path) -> str:
+    """The affixes as the files spell them."""
+    stem, (prefix, suffix) = next(iter(found.values()))[0].stem, affixes
+    return (stem[: len(prefix)] + stem[len(stem) - len(suffix) :]).strip("_-. ") or folder.resolve().name

@@ -1,0 +1,120 @@
+"""Running a model over sequences, into result files that a later run, or another machine's, can add to."""
+
+import hashlib
+import time
+import warnings
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError
+from pitviper.evaluation.results import Track, read_track, write_rows
+from pitviper.media.images import list_images
+from pitviper.runtime.graphs import locate
+from pitviper.runtime.manifest import FILE_NAME, read_manifest
+from pitviper.tracking.tracker import Model, Tracker
+
+PACKAGE = Path(__file__).parents[1]
+CODE = "geometry.py", "homography.py", "media/*.py", "runtime/*.py", "tracking/*.py", "evaluation/runs.py"
+"""What decides a model's boxes, besides the model."""
+SAMPLE_BYTES = 2**20
+
+
+class Files(NamedTuple):
+    boxes: Path
+    times: Path
+    scores: Path
+    stamp: Path
+    """Written last. It says which footage and first box the others came from."""
+
+
+class Run(NamedTuple):
+    """A model with its settings. `folder` is named after them, so nothing else ever writes there."""
+
+    name: str
+    model: Path
+    tau: float | None
+    folder: Path
+    nested: bool
+    """In GOT-10k's layout, which its server takes."""
+
+    def files(self, sequence: str) -> Files:
+        boxes, times = f"{sequence}.txt", f"times/{sequence}_time.txt"
+        if self.nested:
+            boxes, times = f"{sequence}/{sequence}_001.txt", f"{sequence}/{sequence}_time.txt"
+        names = boxes, times, f"scores/{sequence}_score.txt", f"stamps/{sequence}.sha256"
+        return Files(*(self.folder / name for name in names))
+
+    def has(self, sequence: Sequence) -> bool:
+        files = self.files(sequence.name)
+        if not all(path.exists() for path in files):
+            return False
+        return not sequence.has_footage or files.stamp.read_bytes() == _stamp(sequence, files)
+
+    def tracks(self, sequence: str) -> list[Track]:
+        return [read_track(*self.files(sequence)[:3])]
+
+
+def plan_run(model: str, tau: float | None, camera: str | None, results: Path, nested: bool) -> Run:
+    """`camera` is the one that the sequences were narrowed to, if any."""
+    folder = locate(model).resolve()
+    Tracker(folder, tau=tau)  # refuses a bad model or tau before any work starts
+    manifest = read_manifest(folder)
+    graphs = [manifest.template_graph, *(stage.graph for stage in (*manifest.stages, *manifest.paired_stages))]
+    files = [folder / name for name in (FILE_NAME, *graphs)] + sorted(p for glob in CODE for p in PACKAGE.glob(glob))
+    name = "-".join(filter(None, (folder.name, None if tau is None else f"tau{tau}", camera)))
+    digest = hashlib.sha256(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in files)).hexdigest()
+    return Run(name, folder, tau, results / f"{name}-{digest[:10]}", nested)
+
+
+def _stamp(sequence: Sequence, files: Files) -> bytes:
+    """The footage is known by its files' sizes and by how it starts: copies on other machines are the same."""
+    start = _start(sequence)
+    digest = hashlib.sha256(f"{sequence.first} {len(sequence.boxes)} {start} {sequence.boxes[start].tolist()}".encode())
+    for source in filter(None, (sequence.source, sequence.thermal)):
+        paths = list_images(source) if source.is_dir() else [source]
+        digest.update(str([path.stat().st_size for path in paths]).encode())
+        for path in paths[:1]:
+            with path.open("rb") as stream:
+                digest.update(stream.read(SAMPLE_BYTES))
+    digest.update(files.boxes.read_bytes())
+    return digest.hexdigest().encode()
+
+
+def _start(sequence: Sequence) -> int:
+    if not sequence.present.any():
+        raise InputError(f"{sequence.file} has no box to start from")
+    return int(sequence.present.argmax()) * sequence.stride
+
+
+@cache
+def _loaded(model: Path, _version: Path) -> Model:
+    return Model(model)
+
+
+def track_sequence(run: Run, sequence: Sequence) -> list[str]:
+    """Track from the first true box to the end, and write the files. Returns warnings, for another process to tell."""
+    tracker, start, rows = Tracker(_loaded(run.model, run.folder), tau=run.tau), _start(sequence), []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for frame in sequence.frames():
+            if frame.index < start:
+                rows.append((*[np.nan] * 4, 0.0, 0.0))
+                continue
+            began = time.perf_counter()
+            result = tracker.update(frame) if frame.index > start else tracker.init(frame, sequence.boxes[start])
+            box = result.box if frame.index > start else sequence.boxes[start]
+            rows.append((*box, time.perf_counter() - began, result.score))
+    if len(rows) <= start:
+        raise InputError(f"the footage ends before frame {start}, the first with a box")
+    table, files = np.array(rows), run.files(sequence.name)
+    files.stamp.unlink(missing_ok=True)
+    write_rows(files.boxes, table[:, :4], 3)
+    write_rows(files.times, table[:, 4], 6)
+    write_rows(files.scores, table[:, 5], 4)
+    files.stamp.parent.mkdir(exist_ok=True)
+    files.stamp.write_bytes(_stamp(sequence, files))
+    return [str(one.message) for one in caught]

@@ -1,0 +1,148 @@
+"""All that an evaluation found, as `scores.json` stores it."""
+
+from importlib.metadata import version
+
+import numpy as np
+from pydantic import BaseModel
+
+from pitviper.datasets.benchmarks import Benchmark
+from pitviper.evaluation import curves
+from pitviper.evaluation.conventions import Convention
+from pitviper.evaluation.metrics import OVERLAP_THRESHOLDS, interval, resamples
+from pitviper.evaluation.scoring import Scored, Tally
+
+FORMAT = 1
+
+
+class Figure(BaseModel):
+    value: float
+    interval: tuple[float, float]
+    """95%, by drawing sequences."""
+    behind: tuple[float, float]
+    """The same for how far the tracker lies behind the best one, with both on the same draws."""
+
+    @property
+    def level_with_best(self) -> bool:
+        return self.behind[0] <= 0
+
+
+class Standing(BaseModel):
+    """One tracker on some sequences."""
+
+    measures: dict[str, Figure]
+    curves: dict[str, list[float]]
+    fps: float | None
+
+
+class Subset(BaseModel):
+    sequences: list[str]
+    trackers: dict[str, Standing]
+
+
+class Outcome(BaseModel):
+    """One tracker on one sequence."""
+
+    precision: float
+    normalised_precision: float
+    success: float
+    fps: float | None
+    slip_frame: int
+    slip_frames: int
+    """The longest stretch off the target: where it starts, and its length. See `scoring.Slip`."""
+
+
+class Entry(BaseModel):
+    score_thresholds: list[float] | None
+    """Of the long-term curves. None if the tracker gave no scores."""
+    sequences: dict[str, Outcome]
+
+
+class Summary(BaseModel):
+    format: int = FORMAT
+    pitviper: str
+    benchmark: str
+    convention: str
+    rule: str
+    labels: dict[str, str]
+    """What the benchmark's papers call each measure."""
+    thresholds: dict[str, list[float]]
+    warnings: list[str]
+    trackers: dict[str, Entry]
+    """The most successful first."""
+    overall: Subset
+    attributes: dict[str, Subset]
+
+    @property
+    def title(self) -> str:
+        count = len(self.overall.sequences)
+        return f"{self.benchmark}, {count} sequence{'s' * (count != 1)}"
+
+
+def summarise(benchmark: Benchmark, scored: dict[str, Scored], convention: Convention, warnings: list[str]) -> Summary:
+    sequences, names = benchmark.sequences, [one.name for one in benchmark.sequences]
+    ranked = dict(sorted(scored.items(), key=lambda item: -_values(item[1].tally, convention)["success"]))
+    members = {
+        name: [index for index, one in enumerate(sequences) if name in one.attributes] for name in benchmark.attributes
+    }
+    return Summary(
+        pitviper=version("pitviper"),
+        benchmark=benchmark.name,
+        convention=convention.name,
+        rule=convention.summary,
+        labels=_labels(convention, any(one.thermal_truth is not None for one in sequences)),
+        thresholds={
+            "precision": curves.pixel_thresholds(convention).tolist(),
+            "normalised_precision": curves.NORMALISED_THRESHOLDS.tolist(),
+            "success": OVERLAP_THRESHOLDS.tolist(),
+        },
+        warnings=warnings,
+        trackers={name: _entry(one, names, convention) for name, one in ranked.items()},
+        overall=_subset(ranked, names, list(range(len(names))), convention),
+        attributes={name: _subset(ranked, names, indices, convention) for name, indices in members.items()},
+    )
+
+
+def _labels(convention: Convention, two_truths: bool) -> dict[str, str]:
+    maximum = convention.both_truths and two_truths
+    return {
+        "precision": f"{'MPR' if maximum else 'precision'}@{convention.pixels}",
+        "normalised_precision": f"norm. precision@{curves.NORMALISED_LIMIT}",
+        "success": "AO" if convention.area == "exact" else "MSR" if maximum else "success",
+        "success_50": "SR@0.5",
+        "success_75": "SR@0.75",
+        "long_term_precision": "LT precision",
+        "long_term_recall": "LT recall",
+        "f_score": "F-score",
+    }
+
+
+def _values(tally: Tally, rule: Convention) -> dict[str, float]:
+    return {name: float(row[0]) for name, row in tally.measures(np.ones((1, len(tally.frames))), rule).items()}
+
+
+def _entry(scored: Scored, names: list[str], rule: Convention) -> Entry:
+    outcomes = {}
+    for index, (name, slip) in enumerate(zip(names, scored.slips, strict=True)):
+        alone = scored.tally.only([index])
+        outcomes[name] = Outcome(**_values(alone, rule), fps=alone.fps, slip_frame=slip.frame, slip_frames=slip.frames)
+    return Entry(score_thresholds=None if scored.levels is None else scored.levels.tolist(), sequences=outcomes)
+
+
+def _subset(scored: dict[str, Scored], names: list[str], members: list[int], rule: Convention) -> Subset:
+    tallies = {name: one.tally.only(members) for name, one in scored.items()}
+    choices = np.vstack([np.ones(len(members)), resamples(len(members))])
+    measures = {name: tally.measures(choices, rule) for name, tally in tallies.items()}
+
+    def figure(name: str, measure: str) -> Figure:
+        own, best = measures[name][measure], max((one[measure] for one in measures.values()), key=lambda row: row[0])
+        return Figure(value=own[0], interval=interval(own[1:]), behind=interval((best - own)[1:]))
+
+    standings = {
+        name: Standing(
+            measures={measure: figure(name, measure) for measure in measures[name]},
+            curves={kind: curve[0].tolist() for kind, curve in tally.curves(choices[:1], rule).items()},
+            fps=tally.fps,
+        )
+        for name, tally in tallies.items()
+    }
+    return Subset(sequences=[names[index] for index in members], trackers=standings)

@@ -1,0 +1,69 @@
+"""Tracking sequences side by side, each in a process of its own."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Generator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from typing import NamedTuple
+
+from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError
+from pitviper.evaluation.runs import Run, track_sequence
+
+Job = tuple[Run, Sequence]
+
+
+class Done(NamedTuple):
+    name: str
+    warnings: list[str]
+    failure: str | None = None
+    """A bad sequence does not stop the others."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def shard(sequences: list[Sequence], index: int, count: int) -> list[Sequence]:
+    """Part `index` of `count`, from 1. The parts are about equally long, and the longest sequences come first."""
+    return sorted(sequences, key=lambda one: (-len(one.boxes), one.name))[index - 1 :: count]
+
+
+def work(jobs: list[Job], workers: int) -> Generator[Done]:
+    if min(workers, len(jobs)) <= 1:
+        yield from map(_attempt, jobs)
+        return
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _follow_parent) as pool:
+        try:
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C is told only once
+            futures = [pool.submit(_attempt, job) for job in jobs]
+            signal.signal(signal.SIGINT, handler)
+            yield from (future.result() for future in as_completed(futures))
+        except BrokenExecutor as error:
+            raise OSError("a worker was killed, perhaps for memory: repeat the command with fewer --workers") from error
+        except BaseException:
+            for child in set(multiprocessing.active_children()) - others:
+                child.terminate()
+            raise
+
+
+def _attempt(job: Job) -> Done:
+    try:
+        return Done(job[1].name, track_sequence(*job))
+    except InputError as error:
+        return Done(job[1].name, [], str(error))
+
+
+def _follow_parent() -> None:
+    """A worker ends with its parent, however that one ends."""
+
+    def wait() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()

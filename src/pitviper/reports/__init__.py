@@ -1,0 +1,1 @@
+"""An evaluation as tables, plots and one HTML page."""

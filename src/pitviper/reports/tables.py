@@ -1,0 +1,75 @@
+"""An evaluation's tables, apart from how they are written."""
+
+from typing import NamedTuple
+
+from pitviper.evaluation.summary import Figure, Standing, Subset, Summary
+
+PLACES = 3
+LEVEL_NOTE = "In brackets, 95% intervals over sequences. * marks a score that does not differ from the best one."
+
+
+class Cell(NamedTuple):
+    text: str
+    place: int | None = None
+    """From 1 to `PLACES`, among the trackers. Scores that print alike share a place."""
+    note: str = ""
+
+
+class Table(NamedTuple):
+    headings: list[str]
+    groups: list[str]
+    """If any, each stands over an equal number of the headings."""
+    rows: dict[str, list[Cell]]
+
+
+def main_measures(summary: Summary) -> list[str]:
+    got10k = ["success", "success_50", "success_75"]
+    return got10k if summary.convention == "got10k" else ["precision", "normalised_precision", "success"]
+
+
+def overall_table(summary: Summary, measures: list[str]) -> Table:
+    def cells(standing: Standing) -> list[Cell]:
+        scores = [
+            _ranked(standing, summary.overall, measure)._replace(note=_note(standing.measures[measure], summary))
+            for measure in measures
+        ]
+        return [*scores, Cell("-" if standing.fps is None else f"{standing.fps:.1f}")]
+
+    headings = [summary.labels[measure] for measure in measures] + ["frames/s"]
+    return Table(headings, [], {name: cells(standing) for name, standing in summary.overall.trackers.items()})
+
+
+def attribute_table(summary: Summary) -> Table:
+    """As Table 3 of HiFT's supplement."""
+    subsets, measures = [*summary.attributes.items(), ("overall", summary.overall)], ("precision", "success")
+    rows = {
+        name: [_ranked(subset.trackers[name], subset, measure) for _, subset in subsets for measure in measures]
+        for name in summary.trackers
+    }
+    groups = [f"{name} ({len(subset.sequences)})" for name, subset in subsets]
+    return Table(["prec.", "succ."] * len(subsets), groups, rows)
+
+
+def _ranked(standing: Standing, subset: Subset, measure: str) -> Cell:
+    value = round(standing.measures[measure].value, 3)
+    place = 1 + sum(round(other.measures[measure].value, 3) > value for other in subset.trackers.values())
+    return Cell(f"{value:.3f}", place if place <= PLACES and len(subset.trackers) > 1 else None)
+
+
+def _note(figure: Figure, summary: Summary) -> str:
+    if len(summary.overall.sequences) < 2:
+        return ""
+    level = figure.level_with_best and len(summary.trackers) > 1
+    return f"[{figure.interval[0]:.3f}, {figure.interval[1]:.3f}]{'*' * level}"
+
+
+def as_text(summary: Summary) -> list[str]:
+    """Lines for a terminal."""
+    scored = any(entry.score_thresholds for entry in summary.trackers.values())
+    table = overall_table(summary, main_measures(summary) + ["f_score"] * scored)
+    rows = [["tracker", *table.headings]]
+    rows += [[name, *(f"{cell.text} {cell.note}".strip() for cell in cells)] for name, cells in table.rows.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    notes = [LEVEL_NOTE] * (len(summary.overall.sequences) > 1)
+    return [summary.title, f"convention {summary.convention}: {summary.rule}", "", *lines, "", *notes]
