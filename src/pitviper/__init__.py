@@ -1,6 +1,6 @@
 """Point at an object in drone video and follow it, in real time, on a plain CPU.
 
-The names below are the public interface. Submodules are internal.
+The names below are the public interface. Submodules are internal, but for `adapters.got10k`.
 """
 
 from pitviper.errors import InputError, InputWarning

@@ -9,7 +9,8 @@ from typer import Option
 from pitviper.cli.options import ModelOption, TauOption, ThreadsOption
 from pitviper.demo import flight
 from pitviper.evaluation.passes import exit_shares, one_pass
-from pitviper.runtime.graphs import DEFAULT
+from pitviper.runtime.graphs import DEFAULT, locate
+from pitviper.runtime.manifest import read_manifest
 from pitviper.tracking.tracker import Model, Tracker
 
 ROUNDS = 5
@@ -26,6 +27,8 @@ def bench(
 
     shared = Model(model, threads=threads)
     trackers = {"early exit": Tracker(shared, tau=tau), "full depth": Tracker(shared, tau=1)}
+    if len(read_manifest(locate(model)).stages) == 1:
+        del trackers["early exit"]
     print(describe_processor())
     print(f"{model}, threads: {threads}, {frames} rendered {flight.WIDTH}x{flight.HEIGHT} frames")
     images, boxes = zip(*flight.fly(frames), strict=True)

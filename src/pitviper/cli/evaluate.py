@@ -84,7 +84,7 @@ def evaluate(
             return None
         if withheld:
             return say(f"for {found.name}'s server, zip the sequences' folders in {plans[0].run.folder}")
-        scored[:0] = [score(sequences, one.run.tracks, rule) for one in plans]
+        scored[:0] = [score(sequences if rule.both_truths else one.sequences, one.run.tracks, rule) for one in plans]
 
     named = dict(zip(labels, scored, strict=True))
     summary = summarise(found, named, rule, notes)

@@ -9,7 +9,7 @@ from pitviper.media.pairing import Split
 
 Camera = Literal["visible", "thermal", "both"]
 
-ModelOption = Annotated[str, Option(help="A shipped model's name, or a model folder.")]
+ModelOption = Annotated[str, Option(help="adtrack, hift, or a model folder.")]
 ThreadsOption = Annotated[int, Option(help="Threads that work on each frame.")]
 TauOption = Annotated[
     float | None,

@@ -60,7 +60,7 @@ def _listing(folder: Path) -> list[Path]:
 def _search(folder: Path, trail: tuple[str, ...], names: dict[str, str]) -> Iterator[Entrant]:
     listing = _listing(folder)
     inner = [path for path in listing if path.is_dir()]
-    own = [path for path in inner if path.name in SIDE_FOLDERS or name_key(path.name) in names]
+    own = [path for path in inner if path.name in SIDE_FOLDERS or _is_of_one_sequence(path, names)]
     files = [
         path for path in listing + [path for one in own for path in _listing(one)] if path.suffix.lower() in SUFFIXES
     ]
@@ -71,6 +71,11 @@ def _search(folder: Path, trail: tuple[str, ...], names: dict[str, str]) -> Iter
     for path in inner if len(trail) < DEPTH else ():
         if path not in own:
             yield from _search(path, (*trail, path.name), names)
+
+
+def _is_of_one_sequence(folder: Path, names: dict[str, str]) -> bool:
+    key = name_key(folder.name)
+    return key in names and all(name_key(path.name).startswith(key) for path in folder.glob("[!.]*.txt"))
 
 
 def _is_side_file(path: Path, names: dict[str, str]) -> bool:

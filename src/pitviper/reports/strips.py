@@ -73,7 +73,7 @@ def _draw(axes: Axes, summary: Summary, sequence: Sequence, frame: Frame, boxes:
     axes.imshow(tile, extent=(left, right, bottom, top), interpolation="none")
     axes.add_patch(Rectangle(truth[:2], truth.w, truth.h, fill=False, linewidth=0.8, **TRUTH))  # type: ignore[arg-type]
     missing = 0
-    for name, track in boxes.items():
+    for name, track in reversed(list(boxes.items())):  # the best on top
         x, y, w, h = box = track[row]
         if has_size(box[None])[0] and overlap(box, view) > 0:
             axes.add_patch(Rectangle((x, y), w, h, fill=False, linewidth=1.4, **look(summary, name)))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pitviper.evaluation.summary import Figure, Standing, Subset, Summary
 
 PLACES = 3
-LEVEL_NOTE = "In brackets, 95% intervals over sequences. * marks a score that does not differ from the best one."
+LEVEL_NOTE = "In brackets, 95% intervals over sequences. * marks the best score, and those within its noise."
 
 
 class Cell(NamedTuple):

@@ -97,7 +97,7 @@ class Graphs:
         if cameras not in self._stages:
             listed = self.manifest.stages if cameras == 1 else self.manifest.paired_stages
             if not listed:
-                raise InputError(f"the model {self._folder} takes one camera at a time")
+                raise InputError(f"the model {self._folder.name} takes one camera at a time: {DEFAULT} takes both")
             loaded = [(Graph(self._folder / stage.graph, self._threads), stage.depth) for stage in listed]
             self._check_wiring([graph for graph, _ in loaded], cameras)
             self._stages[cameras] = loaded
