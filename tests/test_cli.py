@@ -5,14 +5,16 @@ import shutil
 import signal
 import subprocess
 import sys
+from itertools import islice
 from pathlib import Path
 
+import av
 import pytest
 from PIL import Image
 
 import pitviper
 from pitviper.cli import run
-from pitviper.cli.boxes import parse_boxes
+from pitviper.cli.boxes import parse_box, parse_moment
 from pitviper.geometry import overlap
 
 BOX = "251,470,73,59"
@@ -67,14 +69,14 @@ def test_a_name_stays_text(name, cell):
 
 @pytest.mark.parametrize("text", ["1,2,3.5,4", "1 2 3.5 4", "(1, 2, 3.5, 4)", "[1;2;3.5;4]", " 1\t2\t3.5\t4 "])
 def test_boxes_as_people_type_them(text):
-    assert parse_boxes([text]) == {"1": (1, 2, 3.5, 4)}
+    assert parse_box(text) == (1, 2, 3.5, 4)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (f"nothing.mp4 --box {BOX}", "does not exist"),
-        (f"broken.mp4 --box {BOX}", "broken.mp4 holds no video"),
+        (f"broken.mp4 --box {BOX}", "cut short before its index"),
         (f"notes.txt --box {BOX}", "notes.txt"),
         (f"empty --box {BOX}", "holds no images"),
         ("in.mp4", "--box"),
@@ -84,12 +86,22 @@ def test_boxes_as_people_type_them(text):
         ("in.mp4 --box 1,2,0,4", "empty"),
         ("in.mp4 --box 1280,2,30,40", "outside the 1280x720 picture"),
         (f"in.mp4 --box a={BOX} --box a={BOX}", "two boxes"),
+        (f"in.mp4 --box {BOX} --start 12", "the source has 12 frames"),
+        (f"in.mp4 --box {BOX} --start 1:00", "the source has 12 frames"),
+        (f"in.mp4 --box {BOX} --start 5 --end 0.1s", "--end is 0.1 s"),
+        (f"in.mp4 --box {BOX} --end 4.5", "a frame, as in 120, or a time"),
+        (f"in.mp4 --box {BOX}@2 --start 3", "outside the frames that are tracked, 3 to 11"),
+        (f"in.mp4 --box {BOX} --box 1280,2,30,40@5", "outside the 1280x720 picture"),
+        (f"in.mp4 --box {BOX} --timeout nan", "timeout"),
+        (f"ftp://a/b --box {BOX}", "must start with one of rtsp"),
+        (f"camera:987 --box {BOX}", "no picture came from camera:987"),
+        (f"in.mp4 --thermal camera:987 --box {BOX}", "recorded partner"),
         (f"in.mp4 --box {BOX} --tau nan", "tau"),
         (f"in.mp4 --box {BOX} --threads 0", "threads"),
         (f"in.mp4 --box {BOX} --fps 1e10", "frame rate"),
         (f"{os.devnull} --box {BOX}", "not a file"),
         (f"in.mp4 --box {BOX} --out in.tracks.csv --video no/v.mp4", "no/v.mp4"),
-        (f"in.mp4 --box {BOX} --model nothing", "shipped model (adtrack)"),
+        (f"in.mp4 --box {BOX} --model nothing", "shipped model (adtrack, hift)"),
         (f"in.mp4 --box {BOX} --model empty", "not a model folder"),
         (f"in.mp4 --box {BOX} --out no/t.csv", "its folder does not exist"),
         (f"in.mp4 --box {BOX} --out empty", "cannot write empty"),
@@ -116,6 +128,62 @@ def test_bad_input_gets_one_line_and_touches_no_file(capfd, arguments, message):
     assert files() == before
 
 
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [("120", (120, 0)), (" 4,5 S", (None, 4.5)), ("1:30", (None, 90)), ("01:00:02.25", (None, 3602.25))],
+)
+def test_moments_as_people_type_them(text, moment):
+    assert parse_moment(text, "--start") == moment
+
+
+@pytest.mark.parametrize("span", ["--start 3 --end 6", "--start 0.1s --end 0.2s", "--start 0.07s --end 0:00.23"])
+def test_start_and_end_are_exact_and_both_count(span):
+    assert run(["track", "in.mp4", "--box", BOX, "--video", "v.mp4", *span.split()]) == 0
+    assert [(row["frame"], row["time"]) for row in rows("in.tracks.csv")][::3] == [("3", "0.1"), ("6", "0.2")]
+    assert [frame.time for frame in pitviper.read("v.mp4")] == pytest.approx([0, 1 / 30, 2 / 30, 0.1], abs=1e-3)
+
+
+def test_four_targets_with_their_own_starts_and_a_new_box_give_what_four_runs_give():
+    cues = {"a": [BOX], "b": ["440,330,70,60@2"], "c": ["700,200,40,40@0.1s"], "d": [f"{BOX}@1", "440,330,70,60@7"]}
+    options = {name: [f"--box={name}={one}" for one in boxes] for name, boxes in cues.items()}
+    assert run(["track", "in.mp4", *(one for each in options.values() for one in each), "--out", "all.csv"]) == 0
+    for (name, own), first in zip(options.items(), (0, 2, 3, 1), strict=True):
+        assert run(["track", "in.mp4", *own, "--out", "one.csv"]) == 0
+        assert rows("one.csv") == [row for row in rows("all.csv") if row["target"] == name]
+        assert [int(row["frame"]) for row in rows("one.csv")] == list(range(first, 12))
+    assert [rows("one.csv")[6][key] for key in ("frame", "x", "score")] == ["7", "440.0", "1.0"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "taken"),
+    [("100,400,600,9", None), ("324,529,-73,-59", BOX), ("-30,300,60,40", "0,300,30,40"), ("285,498,3,3", None)],
+)
+def test_awkward_boxes_track(typed, taken):
+    assert run(["track", "in.mp4", f"--box={typed}"]) == 0
+    first, *later = [[float(row[key]) for key in "xywh"] for row in rows("in.tracks.csv")]
+    assert first == [float(value) for value in (taken or typed).split(",")]
+    assert len(later) == 11 and all(0.3 < box[2] / first[2] < 3 for box in later)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize(("limit", "video"), [(30_000, "v.mp4"), (30_000, "v.mkv"), (1000, None)])
+def test_a_disk_that_fills_leaves_whole_rows_and_a_video_that_plays(limit, video):
+    Path("noise").mkdir()
+    for index in range(200):
+        Image.effect_noise((48, 48), 40).save(f"noise/{index}.png")
+    limited = (
+        f"import resource, pitviper.cli; resource.setrlimit(resource.RLIMIT_FSIZE, ({limit},) * 2); pitviper.cli.main()"
+    )
+    command = [sys.executable, "-c", limited, "track", "noise", "--box", "9,9,20,20", *["--video", video] * bool(video)]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    told = f"pitviper: cannot write {video or 'noise.tracks.csv'}: File too large; what came before is kept\n"
+    assert (ended.returncode, ended.stderr) == (1, told)
+    assert len(rows("noise.tracks.csv")) > 10 and Path("noise.tracks.csv").read_text().endswith("\n")
+    if video:
+        with av.open(video) as played:
+            assert len(list(islice(played.decode(video=0), 15))) == 15
+
+
 def test_a_damaged_frame_keeps_the_work_before_it(capsys, flown):
     Path("shots").mkdir()
     for index in range(3):
@@ -128,7 +196,12 @@ def test_a_damaged_frame_keeps_the_work_before_it(capsys, flown):
 
 @pytest.mark.parametrize("kept", [0.9, 0.97])
 def test_a_truncated_video_says_so_and_keeps_its_rows(capsys, kept):
-    whole = Path("in.mp4").read_bytes()
+    with av.open("in.mp4") as source, av.open("cut.mp4", "w", options={"movflags": "faststart"}) as indexed_first:
+        stream = indexed_first.add_stream_from_template(source.streams.video[0])
+        for packet in (packet for packet in source.demux() if packet.size):
+            packet.stream = stream
+            indexed_first.mux(packet)
+    whole = Path("cut.mp4").read_bytes()
     Path("cut.mp4").write_bytes(whole[: int(len(whole) * kept)])
     assert run(["track", "cut.mp4", "--box", BOX]) == 1
     assert "cut.mp4 is damaged" in capsys.readouterr().err
@@ -160,7 +233,10 @@ def test_a_stopped_run_leaves_a_video_that_plays(ending):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_gets_one_line(capsys):
     assert run(["track", "in.mp4", "--box", BOX, "--out", "/dev/full"]) == 1
-    assert capsys.readouterr().err == "pitviper: No space left on device\n"
+    assert (
+        capsys.readouterr().err
+        == "pitviper: cannot write /dev/full: No space left on device; what came before is kept\n"
+    )
 
 
 def test_demo_follows_its_car(flown):

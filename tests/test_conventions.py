@@ -13,7 +13,7 @@ from pitviper.datasets.benchmarks import Benchmark
 from pitviper.datasets.sequences import Sequence
 from pitviper.evaluation.conventions import CONVENTIONS
 from pitviper.evaluation.metrics import accuracy
-from pitviper.evaluation.results import Track
+from pitviper.evaluation.results import Track, read_track
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
 
@@ -26,7 +26,7 @@ def sequence(truth, name="a", **fields):
 
 
 def track(boxes, scores=None, fps=None):
-    return Track(Path("result.txt"), np.array(boxes, float), None if scores is None else np.array(scores), fps)
+    return Track(Path("result.mat"), np.array(boxes, float), None if scores is None else np.array(scores), fps)
 
 
 def summary(convention, sequences, **trackers):
@@ -86,10 +86,16 @@ def test_vtuav_scores_every_tenth_row_or_rows_already_thinned():
 @pytest.mark.parametrize("convention", CONVENTIONS)
 @pytest.mark.parametrize("rows", [2, 4])
 def test_unequal_lengths_are_refused_by_name_or_cut_with_a_warning(convention, rows):
-    arguments, told = (convention, [sequence([BOX] * 3)], [track([BOX] * rows)]), f"result.txt has {rows} rows"
+    arguments, told = (convention, [sequence([BOX] * 3)], [track([BOX] * rows)]), f"result.mat has {rows} rows"
     cut = convention.startswith("rgbt" if rows == 2 else ("rgbt", "las", "gtot", "vtuav"))
     with pytest.warns(InputWarning, match=told) if cut else pytest.raises(InputError, match=told):
         assert values(*arguments, "precision") == [1]
+
+
+def test_rows_that_pandas_left_empty_are_never_cut_as_a_short_file(tmp_path):
+    (tmp_path / "a.csv").write_text("10,10,20,20\n,,,\n10,10,20,20\n")
+    with pytest.raises(InputError, match="line 2 is empty"):
+        values("rgbt234", [sequence([BOX] * 3)], [read_track(tmp_path / "a.csv")])
 
 
 def test_long_term_scores_at_the_best_threshold():

@@ -94,7 +94,10 @@ def test_shards_and_workers_give_the_same_files(clips, tracked, capsys):
 def test_a_bad_sequence_is_named_and_the_others_are_kept(clips, tracked, capsys):
     (clips / "a/8.jpg").write_bytes(b"")
     assert evaluate() == 1
-    assert "1 of 3 sequences failed" in (line := capsys.readouterr().err.splitlines()[-1]) and "8.jpg" in line
+    assert (
+        "a failed, and the other sequences are kept" in (line := capsys.readouterr().err.splitlines()[-1])
+        and "8.jpg" in line
+    )
     assert tracked == ["b", "c"]
 
 
@@ -148,7 +151,12 @@ def test_the_report_is_whole_and_names_stay_text(clips, capsys):
         Path("others", tracker).mkdir(parents=True)
         for name in (HOSTILE, "b", "c"):
             np.savetxt(Path("others", tracker, f"{name}.txt"), boxes)
+    Path("report/figures").mkdir(parents=True)
+    Path("report/figures/speed.pdf").write_text("mine")
+    Path("report/figures/success-old.pdf").write_text("/Creator (pitviper)")
     assert evaluate("--model", "adtrack", "--compare", "others", "--report", "report") == 0
+    assert Path("report/figures/speed.pdf").read_text() == "mine"
+    assert b"/Creator (pitviper)" in Path("report/figures/success.pdf").read_bytes()
 
     data = json.loads(Path("report/scores.json").read_text())
     assert list(data["trackers"]) == [HOSTILE, "adtrack", "_late"]
@@ -159,7 +167,7 @@ def test_the_report_is_whole_and_names_stay_text(clips, capsys):
     assert all(set(one) <= {"alt", "src", "class"} and one["src"].startswith("data:image/") for one in images)
     assert not {"script", "link", "a"} & {tag for tag, _ in page.tags}
     assert HOSTILE in page.texts and sum("off from frame 3, for 3" in text for text in page.texts) == 3
-    assert len(list(Path("report/figures").glob("*.pdf"))) == 5 + 2 + 3
+    assert len(list(Path("report/figures").glob("*.pdf"))) == 1 + 5 + 2 + 3
     with Path("report/sequences.csv").open() as stream:
         assert list(csv.reader(stream))[1][:2] == ["'" + HOSTILE] * 2
     assert (
@@ -178,11 +186,14 @@ def test_the_report_is_whole_and_names_stay_text(clips, capsys):
         ("--compare clips --tau 1", "add --model"),
         ("--model adtrack --model adtrack", "given twice"),
         ("--camera thermal", "has no thermal footage"),
+        ("--report site", "not of an earlier report"),
         ("--tau 2", "from 0 to 1"),
         ("--results clips/a/0.jpg", "cannot make the folder"),
     ],
 )
 def test_bad_options_get_one_line_before_any_tracking(clips, tracked, capsys, arguments, message):
+    Path("site").mkdir()
+    Path("site/index.html").touch()
     assert evaluate(*arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not tracked

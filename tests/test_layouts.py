@@ -163,6 +163,29 @@ def test_own_footage_as_people_lay_it_out(tmp_path, clip):
     assert (benchmark.convention, benchmark.attributes) == ("drop-absent", ["night", "small"])
 
 
+def test_own_footage_that_could_be_misread(tmp_path, clip):
+    files = {"a": range(3), "a/thermal": range(3), "a/groundtruth.txt": "id,x,y,w,h\n" + "9,5,6,7,8\n" * 3}
+    make(tmp_path, files | {"b/video.txt": ROWS, "c/rgb.txt": ROWS, "c/ir.txt": ROWS, "d/img": range(3)})
+    for name in ("b/video.mp4", "c/rgb.mp4", "c/ir.mp4"):
+        shutil.copy(clip, tmp_path / name)
+    with pytest.warns(InputWarning, match="left out: d$"):
+        sequences = open_benchmark(tmp_path).sequences
+    found = [(one.name, one.source.name, one.thermal and one.thermal.name) for one in sequences]
+    assert found == [("a", "a", "thermal"), ("b", "video.mp4", None), ("c", "rgb.mp4", "ir.mp4")]
+    assert sequences[0].truth[0].tolist() == [5, 6, 7, 8]
+
+
+def test_contents_outrank_the_name_of_a_folder_above(tmp_path):
+    assert open_benchmark(make(tmp_path / "lasher/data", paired("kite4", *THREE_TRUTHS))).name == "RGBT234"
+    assert open_benchmark(make(tmp_path / "lasher/own", paired("girl", *THREE_TRUTHS))).name == "LasHeR"
+
+
+def test_a_missing_image_of_a_shared_folder_is_noticed(tmp_path):
+    (make(tmp_path, UAV) / "UAV123/data_seq/UAV123/car16/000007.png").unlink()
+    with pytest.raises(InputError, match="lacks some of its images 1 to 417"):
+        next(open_benchmark(tmp_path).sequences[0].frames())
+
+
 @pytest.mark.parametrize(
     ("files", "name", "message"),
     [
@@ -171,6 +194,7 @@ def test_own_footage_as_people_lay_it_out(tmp_path, clip):
         ({"a/groundtruth.txt": ROWS}, "vot", "must be one of"),
         ({"a/groundtruth.txt": "x1,y1,x2,y2\n" + ROWS}, None, "line 1: the columns must be x, y, w, h"),
         ({"a/groundtruth.txt": "w,h,x,y\n" + ROWS}, None, "line 1: the columns must be x, y, w, h"),
+        ({"a/groundtruth.txt": "7,5,6,7,8\n" * 2}, None, "five numbers a row"),
         ({"a/groundtruth.txt": ""}, None, "holds no boxes"),
         ({"a-b/groundtruth.txt": ROWS, "A_b/groundtruth.txt": ROWS}, None, "the same name"),
         ({"Gull1/groundtruth_rect.txt": ROWS, "att/Gull1.txt": "0,1"}, None, "Gull1.txt has 2 flags, not 11"),

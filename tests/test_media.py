@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 import pitviper
-from pitviper.geometry import Box
+from pitviper.geometry import Box, overlap
 from pitviper.media.overlay import COLOURS, LOST_COLOUR, Mark, Overlay
+from pitviper.media.video import VideoFile
 from pitviper.media.writer import VideoWriter
 
 
@@ -33,7 +34,75 @@ def test_a_written_video_is_what_browsers_play(tmp_path):
         codec = container.streams.video[0].codec_context
         assert (codec.name, codec.pix_fmt, codec.width, codec.height) == ("h264", "yuv420p", 64, 48)
         assert len(list(container.decode(video=0))) == 3
-    assert path.read_bytes().index(b"moov") < path.read_bytes().index(b"mdat")
+        assert container.streams.video[0].frames == 3  # an index of the whole, as a fragmented file lacks
+
+
+def encode(path, codec, count, pixels="yuv420p", size=(64, 48), **options):
+    """Frames that grow brighter, at uneven times."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 25, options, width=size[0], height=size[1], pix_fmt=pixels)
+        for index in range(count):
+            picture = av.VideoFrame.from_ndarray(np.full((size[1], size[0], 3), 2 * index + 20, np.uint8))
+            picture.pts = index + index // 7
+            container.mux(stream.encode(picture))
+        container.mux(stream.encode(None))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {"g": "12", "bf": "3"}),
+        ("a.mkv", "libx264", {"x264-params": "keyint=16:open-gop=1"}),
+        ("a.mov", "libx265", {"x265-params": "keyint=16:log-level=none"}),
+        ("a.ts", "libx264", {"g": "12"}),
+        ("a.avi", "mpeg4", {}),
+    ],
+)
+def test_seeking_by_frame_or_time_gives_what_decoding_from_the_start_gives(tmp_path, name, codec, options):
+    reader = pitviper.read(encode(tmp_path / name, codec, 90, **options))
+    every = [(one.index, one.time, one.image.tobytes()) for one in reader]
+    for index in (1, 31, 46, 47, 48, 63, 64, 89, 90, 500):
+        reader.seek(index)
+        assert [(one.index, one.time, one.image.tobytes()) for one in reader] == every[index:]
+    assert [reader.index_at(every[50][1] + change) for change in (-0.01, 0, 0.01, 99)] == [50, 50, 51, 90]
+
+
+def test_seeking_far_into_an_indexed_file_decodes_little(tmp_path, monkeypatch):
+    reader, decoded, own = pitviper.read(encode(tmp_path / "a.mp4", "libx264", 110, g="12")), [], VideoFile._decoded
+    monkeypatch.setattr(VideoFile, "_decoded", lambda *given: (decoded.append(1) or one for one in own(*given)))
+    reader.seek(100)
+    assert next(reader).index == 100 and len(decoded) <= 13
+
+
+@pytest.mark.parametrize(
+    ("codec", "pixels", "size"),
+    [("libx265", "yuv420p10le", (64, 48)), ("ffv1", "gray", (63, 47)), ("mjpeg", "yuvj420p", (3840, 2160))],
+)
+def test_ten_bits_grey_odd_sizes_and_4k(tmp_path, codec, pixels, size):
+    frames = list(pitviper.read(encode(tmp_path / "a.mkv", codec, 2, pixels, size)))
+    assert [one.image.shape for one in frames] == [(size[1], size[0], 3)] * 2
+    assert frames[1].image[9, 9].tolist() == pytest.approx([22] * 3, abs=3)
+
+
+def test_the_box_follows_a_change_of_size_in_mid_stream(tmp_path, flown):
+    for part, (width, height) in enumerate([(1280, 720), (640, 360)]):
+        with av.open(tmp_path / f"{part}.ts", "w") as container:
+            stream = container.add_stream("libx264", 30, {"preset": "ultrafast"}, width=width, height=height)
+            for image in flown[0][4 * part : 4 * part + 4]:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(image, "bgr24")))
+            container.mux(stream.encode(None))
+    (tmp_path / "both.ts").write_bytes((tmp_path / "0.ts").read_bytes() + (tmp_path / "1.ts").read_bytes())
+    tracker, frames = pitviper.Tracker(), pitviper.read(tmp_path / "both.ts")
+    tracker.init(next(frames), flown[1][0])
+    assert overlap([tracker.update(frame).box for frame in frames][-1], np.array(flown[1][7]) / 2) > 0.7
+
+
+def test_an_avi_that_is_cut_short_says_so(tmp_path):
+    path = encode(tmp_path / "a.avi", "mjpeg", 90, "yuvj420p")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(pitviper.InputError, match="damaged at frame"):
+        list(pitviper.read(path))
 
 
 def test_seek_reaches_the_exact_frame(clip):

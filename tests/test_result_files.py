@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pitviper import InputError
+from pitviper import InputError, InputWarning
 from pitviper.evaluation.folders import find_entrants
 from pitviper.evaluation.results import read_track
 from pitviper.tables import read_table
@@ -36,6 +36,30 @@ def test_files_are_found_whatever_surrounds_the_names(tmp_path):
     }
     assert found(tmp_path / "b") == {"b": ["SCA_car1.TXT"]}
     assert found(tmp_path / "all", ["car1"]) == {"ECO": ["car1_ECO.txt"], "ECO_HC": ["car1_ECO_HC.txt"]}
+
+
+def test_trackers_and_sequences_whose_names_hold_each_other(tmp_path):
+    make(tmp_path, "flat/*.txt", "flat/*_time.txt", "flat/*_DCF.txt", "flat/*_CSR-DCF.txt")
+    entrants = find_entrants(tmp_path / "flat", SEQUENCES)
+    assert {one.name: one.tracks("car1")[0].fps for one in entrants} == {"flat": 2, "DCF": None, "CSR-DCF": None}
+    make(tmp_path, "a/*.txt", names=["car1_s"])
+    with pytest.raises(InputError, match=r"for car1$"):
+        find_entrants(tmp_path / "a", ["car1"], SEQUENCES)
+
+
+def test_results_of_another_benchmark_are_left_out_with_a_warning(tmp_path):
+    names = ["car1", *"abcdefg"]
+    make(make(tmp_path, "ours/T/*.txt", names=names), "other/T/*.txt", names=["car1", *"mnopqrs"])
+    with pytest.warns(InputWarning, match="other/T is left out"):
+        assert found(tmp_path, names) == {"ours/T": ["car1.txt"]}
+
+
+def test_our_own_track_files_are_results_too(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "frame,time,target,x,y,w,h,score,lost,depth\n1,0,a,1,2,3,4,0.5,0,1\n2,0,a,1,2,3,4,0,1,1"
+    )
+    track = read_track(tmp_path / "a.csv")
+    np.testing.assert_array_equal(np.c_[track.boxes, track.scores], [[np.nan] * 5, [1, 2, 3, 4, 0.5], [np.nan] * 5])
 
 
 @pytest.mark.parametrize(

@@ -13,3 +13,8 @@ class InputWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def listed(names: list[str], most: int = 5) -> str:
+    """For a message."""
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

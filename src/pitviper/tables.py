@@ -50,6 +50,13 @@ def read_table(path: Path, *widths: int) -> Floats:
     return np.array(rows, np.float64).reshape(-1, widths[0])
 
 
+def empty_row(path: Path) -> int | None:
+    """The line of the first row that has only separators, with numbers below it: pandas writes NaN so."""
+    text = read_text(path).rstrip(",; \t\n")
+    found = re.search(r"^[,;\t][,; \t]*$", text, re.MULTILINE)
+    return found and text.count("\n", 0, found.start()) + 1
+
+
 def as_text_cell(text: str) -> str:
     """For a CSV file: a spreadsheet would run some texts as formulas."""
     return "'" + text if text.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else text

@@ -14,6 +14,7 @@ from pitviper.cli.ablate import ablate
 from pitviper.cli.align import align
 from pitviper.cli.bench import bench
 from pitviper.cli.console import say
+from pitviper.cli.convert import convert
 from pitviper.cli.demo import demo
 from pitviper.cli.evaluate import evaluate
 from pitviper.cli.export import export
@@ -31,7 +32,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, track, align, bench, evaluate, vot, layers, train, export, ablate, labels):
+for command in (demo, track, convert, align, bench, evaluate, vot, layers, train, export, ablate, labels):
     app.command("eval" if command is evaluate else None)(command)
 
 

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from pitviper.media.addresses import without_secrets
+
 LOG_SECONDS = 10
 
 
@@ -14,7 +16,7 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    print(printable(without_secrets(message)), file=sys.stderr)
 
 
 @contextmanager

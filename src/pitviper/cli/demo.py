@@ -29,4 +29,4 @@ def demo(
             film.write(image, index / flight.FPS)
             advance(index + 1, "")
     say(shlex.join(["pitviper", "track", str(clip), "--box", start, "--out", str(rows), "--video", str(video)]))
-    track(clip, box=[start], out=rows, video=video)
+    track(str(clip), box=[start], out=rows, video=video)

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from pitviper.cli import options, running
 from pitviper.cli.console import printable, say
 from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs
+from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
 from pitviper.errors import InputError, warn
 from pitviper.evaluation.conventions import CONVENTIONS, find_convention
@@ -63,28 +63,33 @@ def evaluate(
     part, rule = running.parse_shard(shard), None if convention is None else find_convention(convention)
     if report:
         with extra("eval", "--report"):
-            from pitviper.reports.report import FILES, write_report
+            from pitviper.reports.report import FILES, check_folder, write_report
 
     with _noted() as notes:
-        found = _chosen(open_benchmark(folder, benchmark), sequence or [])
-        rule, sequences = rule or CONVENTIONS[found.convention], found.sequences
+        whole = open_benchmark(folder, benchmark)
+        found, rule = _chosen(whole, sequence or []), rule or CONVENTIONS[whole.convention]
+        sequences = [
+            one.through(camera) if camera == "thermal" and not rule.both_truths else one for one in found.sequences
+        ]
+        wanted, known = ([one.name for one in each.sequences] for each in (found, whole))
         withheld = any(one.extent == "withheld" for one in sequences)
         if withheld and (compare or report):
             raise InputError(f"this split of {found.name} has no truth, and only its server can score it")
-        entrants = [one for path in compare or [] for one in find_entrants(path, [one.name for one in sequences])]
+        entrants = [one for path in compare or [] for one in find_entrants(path, wanted, known)]
         plans = running.plan(models, found, tau, camera, results or Path("pitviper-results") / found.name)
         names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in entrants]
         labels = _labels(names)
         with extra("eval", "a MATLAB file"):
             scored = [score(sequences, one.tracks, rule) for one in entrants]
         if report:
-            running.make_folder(report)
+            check_folder(report)
+            make_folder(report)
             check_outputs([report / name for name in FILES], [])
         if not running.complete(plans, part, workers):
             return None
         if withheld:
             return say(f"for {found.name}'s server, zip the sequences' folders in {plans[0].run.folder}")
-        scored[:0] = [score(sequences if rule.both_truths else one.sequences, one.run.tracks, rule) for one in plans]
+        scored[:0] = [score(sequences, one.run.tracks, rule) for one in plans]
 
     named = dict(zip(labels, scored, strict=True))
     summary = summarise(found, named, rule, notes)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from pitviper.cli import options
-from pitviper.cli.boxes import parse_boxes
+from pitviper.cli.boxes import parse_box
 from pitviper.cli.console import say
 from pitviper.cli.extras import extra
 from pitviper.cli.outputs import check_outputs
@@ -37,8 +37,7 @@ def labels(
     size, side = settings.search_size, settings.target_side
     target = box_around(0.51 * size, 0.48 * size, 1.2 * side, 0.95 * side)
     if box is not None:
-        (typed,) = parse_boxes([box]).values()
-        target = as_box(typed, size, size)
+        target = as_box(parse_box(box), size, size)
     check_outputs([out], [])
     draw_labels(target, settings, out)
     say(f"wrote {out}")

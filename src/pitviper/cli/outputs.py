@@ -36,6 +36,13 @@ def check_outputs(outputs: list[Path], inputs: Iterable[Path]) -> None:
             raise InputError(f"cannot write {path}: {reason}") from error
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
+
+
 def _identity(path: Path) -> object:
     status = path.stat() if path.exists() else None
     return (status.st_dev, status.st_ino) if status else path.resolve()

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from pitviper.cli.console import progress, say
 from pitviper.cli.options import Camera
+from pitviper.cli.outputs import make_folder
 from pitviper.datasets.benchmarks import Benchmark
 from pitviper.datasets.sequences import Sequence
-from pitviper.errors import InputError, warn
+from pitviper.errors import InputError, listed, warn
 from pitviper.evaluation.runs import Run, plan_run
 from pitviper.evaluation.workers import shard, usable_cores, work
 from pitviper.runtime.graphs import locate
@@ -43,35 +44,29 @@ def plan(models: list[str], benchmark: Benchmark, tau: float | None, camera: Cam
     return plans
 
 
-def make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from error
-
-
 def complete(plans: list[Plan], part: tuple[int, int], workers: int | None) -> bool:
     """Track what is not there yet of one shard. Returns whether all the shards' results are there."""
     wanting = {(run, one) for run, sequences in plans for one in sequences if not run.has(one)}
     jobs = [(run, one) for run, sequences in plans for one in shard(sequences, *part) if (run, one) in wanting]
-    for run, sequence in jobs:
-        if not sequence.has_footage:
-            absent = next(path for path in (sequence.source, sequence.thermal) if path and not path.exists())
-            raise InputError(f"{run.name} cannot run without footage, such as {absent}; --compare alone needs none")
+    if jobs and not any(one.has_footage for _, one in jobs):
+        absent = next(path for path in (jobs[0][1].source, jobs[0][1].thermal) if path and not path.exists())
+        raise InputError(f"a model cannot run without footage, such as {absent}; --compare alone needs none")
     for run, sequences in plans:
         make_folder(run.folder)
         kept = sum((run, one) not in wanting for one in sequences)
         say(f"{run.name}: results in {run.folder}" + f", which has {kept} of {len(sequences)} already" * bool(kept))
 
-    failures = []
+    failures = {}
     with progress("sequence", len(jobs)) as advance, closing(work(jobs, workers or usable_cores())) as outcomes:
         for count, done in enumerate(outcomes, 1):
             for message in done.warnings:
                 warn(message)
-            failures += [f"{done.name}: {done.failure}"] * bool(done.failure)
+            if done.failure:
+                failures[done.name] = done.failure
             advance(count, "")
     if failures:
-        raise OSError(f"{len(failures)} of {len(jobs)} sequences failed, and the rest are kept; {min(failures)}")
+        names = sorted(failures)
+        raise OSError(f"{listed(names)} failed, and the other sequences are kept; {names[0]}: {failures[names[0]]}")
     if left := len(wanting) - len(jobs):
         say(f"{left} sequences of other shards are left: copy their results here, and repeat the command to score")
     return not left

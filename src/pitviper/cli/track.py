@@ -1,18 +1,16 @@
 """`pitviper track`."""
 
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
+import av
 import numpy as np
 from typer import Argument, Option, TyperException
 
-from pitviper.cli.boxes import parse_boxes
-from pitviper.cli.console import progress, say
+from pitviper.cli.boxes import parse_cues, parse_moment
+from pitviper.cli.console import say
 from pitviper.cli.options import (
     FpsOption,
     ModelOption,
@@ -20,37 +18,36 @@ from pitviper.cli.options import (
     TauOption,
     ThermalFpsOption,
     ThermalOffsetOption,
-    ThermalOption,
     ThreadsOption,
 )
 from pitviper.cli.outputs import check_outputs, files_of, unused_name
+from pitviper.cli.recording import KINDS, STANDARD_OUTPUT, record
+from pitviper.cli.span import span_of
 from pitviper.errors import InputError, warn
 from pitviper.homography import Size
 from pitviper.media import writer
+from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
 from pitviper.media.bars import inside_bars
 from pitviper.media.frame import Frame, size_of
-from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
-from pitviper.media.reader import Reader, read
+from pitviper.media.reader import TIMEOUT, read
 from pitviper.runtime.graphs import DEFAULT, locate
-from pitviper.tracking.tracker import Model, Result, Tracker
-from pitviper.tracking.trackfile import Kind, TrackWriter
-
-STANDARD_OUTPUT = Path("-")
-KINDS: dict[str, Kind] = {".csv": "csv", "": "csv", ".jsonl": "jsonl"}
-
-Step = tuple[Frame, dict[str, Result]]
+from pitviper.tracking.cues import follow
+from pitviper.tracking.tracker import Model, Tracker
 
 
 def track(
     source: Annotated[
-        Path | None, Argument(help="A video file, or a folder of images. Leave it out for thermal alone.")
+        str | None, Argument(help="A video, a folder of images, a URL or camera:0. Leave it out for thermal alone.")
     ] = None,
     *,
     box: Annotated[
         list[str],
-        Option(metavar="[NAME=]X,Y,W,H", help="The target in the first frame, in pixels. Repeat for more."),
+        Option(
+            metavar="[NAME=]X,Y,W,H[@WHEN]",
+            help="The target in pixels, in the first frame or at WHEN. Repeat for more, or for a target's new box.",
+        ),
     ],
     out: Annotated[
         Path | None,
@@ -62,7 +59,11 @@ def track(
     video: Annotated[
         Path | None, Option(help="Also write an H.264 video with box, score and trail, in each view.")
     ] = None,
-    thermal: ThermalOption = None,
+    start: Annotated[str | None, Option(metavar="WHEN", help="A frame, 120, or a time: 4.5s, 1:30.")] = None,
+    end: Annotated[str | None, Option(metavar="WHEN", help="The last frame to track, or its time.")] = None,
+    thermal: Annotated[
+        str | None, Option(help="A thermal video, folder, TIFF or live source: grey, false colour, or raw 16-bit.")
+    ] = None,
     alignment: Annotated[
         Path | None, Option(help="From `pitviper align`, or a text file with a homography or matching points.")
     ] = None,
@@ -73,38 +74,56 @@ def track(
     tau: TauOption = None,
     threads: ThreadsOption = 1,
     fps: FpsOption = None,
+    timeout: Annotated[float, Option(help="Seconds to wait for a live source's next picture.")] = TIMEOUT,
     quiet: Annotated[bool, Option("--quiet", help="No progress and no summary.")] = False,
 ) -> None:
     """Follow an object through a video."""
-    boxes = parse_boxes(box)
+    cues = parse_cues(box)
+    moments = [
+        None if text is None else parse_moment(text, name) for text, name in ((start, "--start"), (end, "--end"))
+    ]
     if (leading := source or thermal) is None:
-        raise InputError("give a video or a folder of images, or --thermal")
+        raise InputError("give a video, a folder of images or a live source; or --thermal")
     if alignment and not (source and (thermal or split)):
         raise InputError("--alignment needs both cameras: a visible source, with --thermal or --split")
-    out = out or unused_name(leading, "tracks", ".csv")
+    out = out or unused_name(Path("live" if live_address(leading) else leading), "tracks", ".csv")
     if video and video.suffix.lower() not in writer.SUFFIXES:
         raise InputError(f"--video {video} must end in one of {', '.join(writer.SUFFIXES)}")
+    shared, aligned = Model(model, threads=threads), as_alignment(alignment)
+    make = partial(Tracker, shared, tau=tau, alignment=aligned)
+    make()
     with read(
-        source, fps=fps, thermal=thermal, thermal_fps=thermal_fps, thermal_offset=thermal_offset, split=split
-    ) as frames:
+        source,
+        fps=fps,
+        thermal=thermal,
+        thermal_fps=thermal_fps,
+        thermal_offset=thermal_offset,
+        split=split,
+        timeout=timeout,
+    ) as reader:
         files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
-        check_outputs(files, [*files_of(source, thermal, alignment), *locate(model).iterdir()])
+        recordings = [Path(one) for one in (source, thermal) if one and not reader.live]
+        check_outputs(files, [*files_of(*recordings, alignment), *locate(model).iterdir()])
         if out.suffix.lower() not in KINDS:
             raise InputError(f"--out {out} must end in .csv or .jsonl, or be - for standard output")
-        first = next(frames, None)
-        if first is None:
-            raise InputError(f"{leading} holds no frames")
-        shared, aligned = Model(model, threads=threads), as_alignment(alignment)
-        panels = Panels(aligned, first, _thermal_size(thermal) if thermal and first.thermal is None else None)
+        frames, total = span_of(reader, cues, *moments)
+        if (first := next(frames, None)) is None:
+            raise InputError(f"{leading} holds no frames" + " there" * any(moments + [cue.moment for cue in cues]))
+        late = thermal and first.thermal is None and not reader.live
+        panels = Panels(aligned, first, _thermal_size(recordings[-1]) if late else None)
         if split and not alignment:
             _check_halves(first)
-        trackers = {name: Tracker(shared, tau=tau, alignment=aligned) for name in boxes}
-        starts = {name: tracker.init(first, boxes[name]) for name, tracker in trackers.items()}
-        later = ((frame, {name: one.update(frame) for name, one in trackers.items()}) for frame in frames)
+        for cue in cues:  # a box that is due later must not fail later
+            make().init(first, cue.box)
         try:
-            summary = _record(chain([(first, starts)], later), frames, out, video, panels, quiet)
+            summary = record(follow(chain([first], frames), cues, make), reader, total, out, video, panels, quiet)
         except InputError as error:  # found midway, so not the exit status that says nothing was changed
             raise TyperException(f"{error}; the frames before it are tracked and written") from error
+        except (OSError, av.FFmpegError) as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            where = error.filename if isinstance(error, OSError) and not isinstance(error, av.FFmpegError) else video
+            raise TyperException(f"cannot write {where or out}: {error.strerror}; what came before is kept") from error
     if not quiet:
         say(summary + (f"; wrote {' and '.join(map(str, files))}" if files else ""))
 
@@ -120,28 +139,3 @@ def _check_halves(frame: Frame) -> None:
     visible, thermal = (np.array(inside_bars(half)) for half in (frame.image, frame.thermal) if half is not None)
     if np.abs(visible - thermal).max() > 0.02 * visible.max():
         warn("the halves have different black bars, so different views: see `pitviper align`")
-
-
-def _record(steps: Iterator[Step], source: Reader, out: Path, video: Path | None, panels: Panels, quiet: bool) -> str:
-    """Write each step as it comes, and sum the run up. However it ends, the files are closed whole."""
-    done, doubtful, began = 0, 0, time.perf_counter()
-    with ExitStack() as stack:
-        if out == STANDARD_OUTPUT:
-            rows = TrackWriter(sys.stdout, "jsonl")
-        else:
-            stream = stack.enter_context(out.open("w", encoding="utf-8", newline=""))
-            rows = TrackWriter(stream, KINDS[out.suffix.lower()])
-        film = stack.enter_context(writer.VideoWriter(video, source.fps)) if video else None
-        rows_on_screen = out == STANDARD_OUTPUT and sys.stdout.isatty()
-        advance = stack.enter_context(progress("frame", source.count, quiet or rows_on_screen))
-        for frame, results in steps:
-            for name, result in results.items():
-                rows.write(frame.index, name, result)
-            if film:
-                marks = [Mark(name, one.box, one.score, one.lost) for name, one in results.items()]
-                film.write(panels.draw(frame, marks), frame.time)
-            done += 1
-            doubtful += any(result.lost for result in results.values())
-            advance(done, f"{done / (time.perf_counter() - began):.0f} frames/s")
-    lost = f", with a target lost in {doubtful}" if doubtful else ""
-    return f"tracked {done} frames in {time.perf_counter() - began:.1f} s{lost}"

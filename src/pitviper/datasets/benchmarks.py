@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pitviper.datasets import splits
 from pitviper.datasets.attributes import with_attributes
 from pitviper.datasets.layouts import LAYOUTS, Layout
-from pitviper.datasets.own import find_own
+from pitviper.datasets.own import find_own, holds_video
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, warn
 
@@ -81,15 +81,18 @@ def _markers(root: Path, layout: Layout, depth: int) -> Iterator[Path]:
 
 
 def _recognised(root: Path, fitting: list[Layout], depth: int) -> Layout | None:
-    """By the name of the folder, or else of one of the two above it; or else by what it holds."""
-    for name in root.parts[:-4:-1]:
-        if hinted := [layout for layout in fitting if re.search(layout.hint, name.lower())]:
+    """By the folder's name; or else by what it holds, helped by the two names above. Benchmarks hold no videos."""
+    folders = {layout: [file.parent for file in _markers(root, layout, depth)] for layout in fitting}
+    fitting = [layout for layout in fitting if not holds_video(folders[layout][0])]
+    likely = [
+        layout
+        for layout in fitting
+        if not layout.landmarks or {folder.name for folder in folders[layout]} & set(layout.landmarks.split())
+    ]
+    for name, among in zip(root.parts[::-1], (fitting, likely or fitting, likely or fitting), strict=False):
+        if hinted := [layout for layout in among if re.search(layout.hint, name.lower())]:
             return hinted[-1]
-    for layout in fitting:
-        names = {file.parent.name for file in _markers(root, layout, depth)}
-        if not layout.landmarks or names.intersection(layout.landmarks.split()):
-            return layout
-    return None
+    return next(iter(likely), None)
 
 
 def _read(root: Path, layout: Layout, depth: int, training: bool) -> Benchmark:

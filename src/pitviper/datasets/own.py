@@ -7,15 +7,15 @@ import numpy as np
 
 from pitviper.datasets.boxfiles import read_truth
 from pitviper.datasets.sequences import Sequence
-from pitviper.errors import InputError
+from pitviper.errors import InputError, listed, warn
 from pitviper.geometry import Floats, has_size
 from pitviper.media import images
 from pitviper.tables import read_text
 
 TEXTS = ".txt", ".csv", ".tsv"
 VIDEOS = ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm"
-TRUTHS = "groundtruth", "groundtruth_rect", "visible", "init"
-THERMAL_TRUTHS = "groundtruth_thermal", "thermal", "infrared"
+TRUTHS = "groundtruth", "groundtruth_rect", "visible", "init", "video", "rgb"
+THERMAL_TRUTHS = "groundtruth_thermal", "thermal", "infrared", "ir"
 VISIBLE = "video", "visible", "rgb", "color", "img", "images", "frames"
 THERMAL = "thermal", "infrared", "ir"
 TAGS = "attributes"
@@ -23,8 +23,23 @@ TAGS = "attributes"
 
 def find_own(root: Path) -> list[Sequence]:
     """The sequences in `root` itself and in its folders."""
-    folders = [root, *(path for path in _listing(root) if path.is_dir())]
-    return [sequence for folder in folders for sequence in _in_folder(folder)]
+    found = {folder: _in_folder(folder) for folder in (root, *(path for path in _listing(root) if path.is_dir()))}
+    sequences = [sequence for ones in found.values() for sequence in ones]
+    used = {root, *(path for one in sequences for path in (one.source, one.thermal))}
+    skipped = [folder.name for folder, ones in found.items() if not ones and folder not in used and _is_filmed(folder)]
+    if sequences and skipped:
+        warn(f"folders of {root} without a groundtruth.txt are left out: {listed(skipped)}")
+    return sequences
+
+
+def holds_video(folder: Path) -> bool:
+    return any(path.suffix.lower() in VIDEOS for path in _listing(folder))
+
+
+def _is_filmed(folder: Path) -> bool:
+    return holds_video(folder) or any(
+        path.suffix.lower() in images.SUFFIXES or path.name.lower() in VISIBLE for path in _listing(folder)
+    )
 
 
 def _listing(folder: Path) -> list[Path]:
@@ -35,20 +50,22 @@ def _in_folder(folder: Path) -> list[Sequence]:
     files = _listing(folder)
     texts = {path.stem.lower(): path for path in files if path.suffix.lower() in TEXTS}
     videos = [path for path in files if path.suffix.lower() in VIDEOS]
+    stills = sum(path.suffix.lower() in images.SUFFIXES for path in files)
     tags, truth = texts.pop(TAGS, None), _first(texts, TRUTHS)
     if truth is None:
         if named := [video for video in videos if video.stem.lower() in texts]:
             return [_sequence(video.stem, texts[video.stem.lower()], video) for video in named]
-        footage = len(videos) == 1 or any(path.suffix.lower() in images.SUFFIXES for path in files)
-        if len(texts) != 1 or not footage or {"readme", "notes", "license"} & texts.keys():
+        if len(texts) != 1 or not (len(videos) == 1 or stills) or {"readme", "notes", "license"} & texts.keys():
             return []
         (truth,) = texts.values()
     places = [path for path in files if path in videos or (not path.suffix and path.is_dir())]
     thermal = _only(truth, [path for path in places if path.stem.lower() in THERMAL])
     unnamed = [video for video in videos if video != thermal]
     visible = _only(truth, [path for path in places if path.stem.lower() in VISIBLE] or unnamed)
-    if not visible and not thermal:  # the frames lie here; or nowhere, which is enough for scoring
-        visible = folder if any(path.suffix.lower() in images.SUFFIXES for path in files) else folder / "video.mp4"
+    if not visible and stills > bool(thermal):  # beside a thermal video, one picture is a preview
+        visible = folder
+    if not visible and not thermal:  # the truth alone is enough for scoring
+        visible = folder / "video.mp4"
     return [_sequence(folder.resolve().name, truth, visible, thermal, _first(texts, THERMAL_TRUTHS), tags)]
 
 

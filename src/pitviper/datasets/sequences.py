@@ -13,6 +13,7 @@ import numpy as np
 from pitviper.errors import InputError, warn
 from pitviper.geometry import Flags, Floats, Pixels, has_size
 from pitviper.media.frame import Frame
+from pitviper.media.images import list_images
 from pitviper.media.reader import Reader, read
 
 
@@ -88,6 +89,10 @@ class Sequence:
         return replace(frame, index=index)
 
     def _open(self) -> Reader:
+        if self.extent == "part" and self.source and self.source.is_dir():  # a missing image would go unseen
+            last = self.first + len(self.boxes)
+            if [path.stem.lstrip("0") for path in list_images(self.source)[last - 1 : last]] != [str(last)]:
+                raise InputError(f"{self.source} lacks some of its images 1 to {last}")
         return read(self.source, thermal=self.thermal)
 
     def masks(self) -> Pixels | None:

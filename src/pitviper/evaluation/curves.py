@@ -10,6 +10,7 @@ from pitviper.evaluation.conventions import Convention
 from pitviper.evaluation.metrics import OVERLAP_THRESHOLDS, centre_offsets, scored_overlap
 from pitviper.evaluation.results import Track
 from pitviper.geometry import Floats, has_size
+from pitviper.tables import empty_row
 
 NORMALISED_THRESHOLDS = np.linspace(0, 0.5, 51)
 NORMALISED_LIMIT = 0.2
@@ -36,6 +37,8 @@ def on_truth_rows(track: Track, sequence: Sequence, convention: Convention) -> T
     given = len(range(0, count, step))
     if given != rows:
         lengths = f"{track.file} has {count} rows, and {sequence.name} has {len(sequence.boxes)} frames"
+        if given < rows and track.file.suffix.lower() != ".mat" and (line := empty_row(track.file)):
+            raise InputError(f"{lengths}; line {line} is empty: write NaN,NaN,NaN,NaN for a frame without a box")
         if convention.cuts == "never" or (given < rows and convention.cuts == "results"):
             raise InputError(lengths)
         warn(f"{lengths}: as {convention.name} does, only the first {min(given, rows) * step} are scored")

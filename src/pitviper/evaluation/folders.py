@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from pitviper.datasets.benchmarks import name_key
-from pitviper.errors import InputError
+from pitviper.errors import InputError, listed, warn
 from pitviper.evaluation.results import Track, read_track
 
 SUFFIXES = ".txt", ".csv", ".tsv", ".mat"
@@ -17,7 +17,6 @@ TIMES, SCORES = ("time",), ("score", "confidence", "object_presence_scores")
 SIDE_FILE = re.compile(f"(^|_)({'|'.join((*TIMES, *SCORES, 'all_boxes', 'all_scores'))})$")
 DEPTH = 3
 """How many folders may lie above a tracker's own."""
-LISTED = 5
 
 Affixes = tuple[str, str]
 
@@ -33,23 +32,26 @@ class Entrant(NamedTuple):
 
     def tracks(self, sequence: str) -> list[Track]:
         def beside(file: Path, ends: tuple[str, ...]) -> Path | None:
-            keys = (f"{name_key(stem)}_{end}" for stem in (file.stem, sequence) for end in ends)
+            stems = [file.stem] + [sequence] * (file.parent != self.folder)
+            keys = (f"{name_key(stem)}_{end}" for stem in stems for end in ends)
             return next(filter(None, map(self.side_files.get, keys)), None)
 
         return [read_track(file, beside(file, TIMES), beside(file, SCORES)) for file in self.files[sequence]]
 
 
-def find_entrants(folder: Path, sequences: list[str]) -> list[Entrant]:
-    """The trackers whose files lie in `folder`, or else in the folders below it. Each must have every sequence."""
+def find_entrants(folder: Path, sequences: list[str], others: Iterable[str] = ()) -> list[Entrant]:
+    """The trackers whose files lie in `folder` and in the folders below it. Each must have all of `sequences`.
+
+    `others` are the benchmark's other sequences, whose files must not be mistaken for theirs.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder" if folder.exists() else f"{folder} does not exist")
-    entrants = list(_search(folder, (), {name_key(name): name for name in sequences}))
+    entrants = list(_search(folder, (), {name_key(name): name for name in (*others, *sequences)}))
     if not entrants:
         raise InputError(f"{folder} holds no results: expected a folder for each tracker, with {sequences[0]}.txt")
     for entrant in entrants:
         if missing := [name for name in sequences if name not in entrant.files]:
-            listed = ", ".join(missing[:LISTED]) + (f" and {len(missing) - LISTED} more" * (len(missing) > LISTED))
-            raise InputError(f"{entrant.folder} has no result of {entrant.name} for {listed}")
+            raise InputError(f"{entrant.folder} has no result of {entrant.name} for {listed(missing)}")
     return entrants
 
 
@@ -65,7 +67,11 @@ def _search(folder: Path, trail: tuple[str, ...], names: dict[str, str]) -> Iter
         path for path in listing + [path for one in own for path in _listing(one)] if path.suffix.lower() in SUFFIXES
     ]
     side = {name_key(path.stem): path for path in files if _is_side_file(path, names)}
-    groups = _by_tracker([path for path in files if name_key(path.stem) not in side], folder, names)
+    boxes = [path for path in files if name_key(path.stem) not in side]
+    groups = _by_tracker(boxes, folder, names)
+    if trail and groups and 4 * sum(len(found) for _, found in groups) < min(len(boxes), len(names)):
+        warn(f"{folder} is left out: few of its files are of this benchmark")
+        groups = []
     for label, found in groups:
         yield Entrant("/".join(trail + (label,) * (len(groups) > 1)) or folder.resolve().name, folder, found, side)
     for path in inner if len(trail) < DEPTH else ():
@@ -104,9 +110,9 @@ def _by_tracker(files: list[Path], folder: Path, names: dict[str, str]) -> list[
     used: set[Path] = set()
     for prefix, suffix in sorted(groups, key=lambda affixes: (-len(groups[affixes]), len("".join(affixes)))):
         found = {name: paths for name, paths in groups[prefix, suffix].items() if paths[0] not in used}
-        # Beside car1's, the files of car1_s and red_car1 are of other sequences, not of other trackers.
+        # Beside car1's, the files of car1_s and red_car1 are of other sequences, unless most sequences have such.
         longer = (one for one in taken if prefix.startswith(one[0]) and suffix.endswith(one[1]))
-        if found and not any(prefix == one[0] or len(found) < len(names) for one in longer):
+        if found and not any(len(found) <= max(1, len(taken[one]) / 2) for one in longer):
             taken[prefix, suffix] = found
             used.update(path for paths in found.values() for path in paths)
     for paths in (paths for found in taken.values() for paths in found.values()):

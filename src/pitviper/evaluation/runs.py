@@ -20,7 +20,7 @@ from pitviper.tracking.tracker import Model, Tracker
 PACKAGE = Path(__file__).parents[1]
 CODE = "geometry.py", "homography.py", "media/*.py", "runtime/*.py", "tracking/*.py", "evaluation/runs.py"
 """What decides a model's boxes, besides the model."""
-SAMPLE_BYTES = 2**20
+SAMPLES, SAMPLE_BYTES = 8, 2**20
 
 
 class Files(NamedTuple):
@@ -52,7 +52,8 @@ class Run(NamedTuple):
         files = self.files(sequence.name)
         if not all(path.exists() for path in files):
             return False
-        return not sequence.has_footage or files.stamp.read_bytes() == _stamp(sequence, files)
+        stamp = _stamp(sequence, files)
+        return files.stamp.read_text("ascii", "replace").split()[: len(stamp)] == stamp
 
     def tracks(self, sequence: str) -> list[Track]:
         return [read_track(*self.files(sequence)[:3])]
@@ -70,18 +71,21 @@ def plan_run(model: str, tau: float | None, camera: str | None, results: Path, n
     return Run(name, folder, tau, results / f"{name}-{digest[:10]}", nested)
 
 
-def _stamp(sequence: Sequence, files: Files) -> bytes:
-    """The footage is known by its files' sizes and by how it starts: copies on other machines are the same."""
+def _stamp(sequence: Sequence, files: Files) -> list[str]:
+    """Digests of the start and the result, and then of the footage, if it is there.
+
+    Footage is known by its files' sizes and a few samples, so that copies on other machines are the same.
+    """
     start = _start(sequence)
-    digest = hashlib.sha256(f"{sequence.first} {len(sequence.boxes)} {start} {sequence.boxes[start].tolist()}".encode())
-    for source in filter(None, (sequence.source, sequence.thermal)):
+    given = f"{sequence.first} {len(sequence.boxes)} {start} {sequence.boxes[start].tolist()}".encode()
+    digests = [hashlib.sha256(given + files.boxes.read_bytes()), hashlib.sha256()]
+    for source in filter(None, (sequence.source, sequence.thermal) if sequence.has_footage else ()):
         paths = list_images(source) if source.is_dir() else [source]
-        digest.update(str([path.stat().st_size for path in paths]).encode())
-        for path in paths[:1]:
+        digests[1].update(str([path.stat().st_size for path in paths]).encode())
+        for path in paths[:: max(1, len(paths) // SAMPLES)]:
             with path.open("rb") as stream:
-                digest.update(stream.read(SAMPLE_BYTES))
-    digest.update(files.boxes.read_bytes())
-    return digest.hexdigest().encode()
+                digests[1].update(stream.read(SAMPLE_BYTES))
+    return [digest.hexdigest() for digest in digests[: 1 + sequence.has_footage]]
 
 
 def _start(sequence: Sequence) -> int:
@@ -116,5 +120,5 @@ def track_sequence(run: Run, sequence: Sequence) -> list[str]:
     write_rows(files.times, table[:, 4], 6)
     write_rows(files.scores, table[:, 5], 4)
     files.stamp.parent.mkdir(exist_ok=True)
-    files.stamp.write_bytes(_stamp(sequence, files))
+    files.stamp.write_text("\n".join(_stamp(sequence, files)), "ascii")
     return [str(one.message) for one in caught]

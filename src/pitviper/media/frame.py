@@ -1,5 +1,6 @@
 """One picture of a video, and the limit on its size."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from pitviper.geometry import Heat, Pixels
 
 MAX_SIDE = 16384
 DEFAULT_FPS = 30.0
+TIME_SLACK = 0.0006
+"""Seconds within which a frame counts as being at a time. MKV keeps only milliseconds."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +37,11 @@ class Picture(NamedTuple):
     pixels: Heat
     number: int
     time: float
+
+
+def even_index(time: float, fps: float) -> int:
+    """The first frame at or after a time, at a steady rate."""
+    return max(0, math.ceil((time - min(TIME_SLACK, 0.25 / fps)) * fps))
 
 
 def size_of(picture: Heat) -> tuple[int, int]:

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from pitviper.errors import InputError
 from pitviper.geometry import Heat, Pixels
-from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, warn_of_counts
+from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, even_index, warn_of_counts
 
 SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 
@@ -83,6 +83,9 @@ class ImageFolder:
         self.count: int | None = len(self._paths)
         self.seconds: float | None = len(self._paths) / self.fps
 
+    def index_at(self, time: float) -> int:
+        return even_index(time, self.fps)
+
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         for index in range(start, len(self._paths)):
             with _opened(self._paths[index], thermal) as stored:
@@ -101,6 +104,9 @@ class ImageStack:
             self._pages: int = getattr(stored, "n_frames", 1)
         self.count: int | None = self._pages
         self.seconds: float | None = self._pages / self.fps
+
+    def index_at(self, time: float) -> int:
+        return even_index(time, self.fps)
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         with _opened(self._path, thermal) as stored:

@@ -1,14 +1,16 @@
 """Frames with thermal pictures: from a second stream paired by time, from a split view, or thermal alone."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import Literal
+from itertools import chain
+from typing import Literal, NamedTuple
 
 from pitviper.errors import InputError, warn
 from pitviper.media.frame import Frame, Picture
 from pitviper.media.images import ImageFolder, ImageStack
+from pitviper.media.live import LiveStream
 from pitviper.media.video import VideoFile
 
 Stream = ImageFolder | ImageStack | VideoFile
@@ -17,6 +19,8 @@ Split = Literal["thermal-left", "thermal-right"]
 REACH = 1.5
 """In frames of the slower stream. A thermal picture further than this from a visible one is not its partner."""
 RATE_HINT = "give their frame rate, as fps or thermal-fps"
+LIVE_REACH = 0.5
+"""Seconds after which a live thermal picture is too old to use."""
 LENGTH_SLACK = 0.5
 """Seconds by which two cameras that were started and stopped together may differ."""
 
@@ -24,8 +28,8 @@ LENGTH_SLACK = 0.5
 class Single:
     """One camera's stream, visible or thermal, or both in the two halves of each picture."""
 
-    def __init__(self, stream: Stream, layout: Literal["visible", "thermal"] | Split) -> None:
-        self._stream, self._layout, self.fps, self.count = stream, layout, stream.fps, stream.count
+    def __init__(self, stream: Stream | LiveStream, layout: Literal["visible", "thermal"] | Split) -> None:
+        self._stream, self._layout = stream, layout
 
     def frames(self, start: int) -> Generator[Frame]:
         with closing(self._stream.pictures(start, self._layout == "thermal")) as pictures:
@@ -51,7 +55,6 @@ class Paired:
 
     def __init__(self, visible: Stream, thermal: Stream, offset: float | None) -> None:
         self._visible, self._thermal, self._offset = visible, thermal, offset or 0.0
-        self.fps, self.count = visible.fps, visible.count
         self._by_order = not (visible.timed and thermal.timed)
         self._check(offset)
 
@@ -83,13 +86,15 @@ class Paired:
         return REACH / min(self._visible.fps, self._thermal.fps)
 
     def frames(self, start: int) -> Generator[Frame]:
-        with (
-            closing(self._visible.pictures(start, False)) as visible,
-            closing(self._thermal.pictures(start if self._by_order else 0, True)) as thermal,
-        ):
-            yield from (self._in_order if self._by_order else self._in_time)(visible, thermal)
+        with closing(self._visible.pictures(start, False)) as visible:
+            if (first := next(visible, None)) is None:
+                return
+            if start and not self._by_order:
+                start = max(0, self._thermal.index_at(first.time - self._offset) - 1)
+            with closing(self._thermal.pictures(start, True)) as thermal:
+                yield from (self._in_order if self._by_order else self._in_time)(chain([first], visible), thermal)
 
-    def _in_order(self, visible: Generator[Picture], thermal: Generator[Picture]) -> Generator[Frame]:
+    def _in_order(self, visible: Iterator[Picture], thermal: Iterator[Picture]) -> Generator[Frame]:
         uneven = "cannot pair the streams: the {} one has more frames, and images have no times: " + RATE_HINT
         for pixels, index, time in visible:
             if (partner := next(thermal, None)) is None:
@@ -98,7 +103,7 @@ class Paired:
         if next(thermal, None):
             raise InputError(uneven.format("thermal"))
 
-    def _in_time(self, visible: Generator[Picture], thermal: Generator[Picture]) -> Generator[Frame]:
+    def _in_time(self, visible: Iterator[Picture], thermal: Iterator[Picture]) -> Generator[Frame]:
         nearest, following, told = None, next(thermal, None), False
 
         def gap(picture: Picture | None, time: float) -> float:
@@ -115,3 +120,19 @@ class Paired:
                 warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone")
             told = partner is None
             yield Frame(image=pixels, thermal=partner, index=index, time=time)
+
+
+class LivePair(NamedTuple):
+    """Each visible frame with the newest thermal picture: two live clocks have no common zero."""
+
+    visible: LiveStream
+    thermal: LiveStream
+
+    def frames(self, start: int) -> Generator[Frame]:
+        told = False
+        for pixels, index, time in self.visible.pictures(start, False):
+            partner = self.thermal.latest(LIVE_REACH)
+            if partner is None and not told:
+                warn(f"at {time:.2f} s the thermal stream has gone silent; the visible one goes on alone")
+            told = partner is None
+            yield Frame(image=pixels, thermal=partner.pixels if partner else None, index=index, time=time)

@@ -1,44 +1,73 @@
-"""`read`: frames from a video file or a folder of images, visible or thermal or both."""
+"""`read`: frames from a video file, a folder of images or a live source, visible or thermal or both."""
 
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Self, get_args
+from typing import Literal, Self, get_args
 
 from pitviper.errors import InputError
+from pitviper.media.addresses import live_address
 from pitviper.media.frame import Frame
 from pitviper.media.images import ImageFolder, ImageStack
-from pitviper.media.pairing import Paired, Single, Split, Stream
+from pitviper.media.live import LiveStream
+from pitviper.media.pairing import LivePair, Paired, Single, Split, Stream
 from pitviper.media.video import VideoFile
 
 FPS_RANGE = (0.001, 10000)
+TIMEOUT, MAX_TIMEOUT = 15.0, 86400
 
 
 class Reader:
     """An iterator of frames, made by `read`. It decodes one frame at a time."""
 
-    def __init__(self, source: Single | Paired) -> None:
-        self._source = source
+    def __init__(self, source: Single | Paired | LivePair, streams: Sequence[Stream | LiveStream]) -> None:
+        self._source, self._leading = source, streams[0]
+        self._live = [stream for stream in streams if isinstance(stream, LiveStream)]
         self._frames = source.frames(0)
 
     @property
     def fps(self) -> float:
         """The nominal frame rate. Each frame carries its own true time."""
-        return self._source.fps
+        return self._leading.fps
 
     @property
     def count(self) -> int | None:
         """The number of frames that the source declares, if it does."""
-        return self._source.count
+        return self._leading.count
+
+    @property
+    def live(self) -> bool:
+        """It is a stream or a camera: each frame given is the newest that has arrived."""
+        return bool(self._live)
+
+    @property
+    def dropped(self) -> int:
+        """Live frames that were passed over for a newer one."""
+        return self._live[0].dropped if self._live else 0
+
+    def index_at(self, time: float) -> int:
+        """The number of the first frame at or after `time` seconds; one that does not exist, if they end before."""
+        if not abs(time) < 1e12:
+            raise InputError(f"time must be a finite number of seconds, not {time}")
+        return self._recording().index_at(time)
+
+    def _recording(self) -> Stream:
+        if isinstance(self._leading, LiveStream):
+            raise InputError("a live source cannot seek")
+        return self._leading
 
     def seek(self, index: int) -> None:
         """Make frame `index` the next one. Past the last frame, iteration ends."""
+        self._recording()
         if index < 0:
             raise InputError(f"frames count from 0, so there is no frame {index}")
         self.close()
         self._frames = self._source.frames(index)
 
     def close(self) -> None:
+        for stream in self._live:
+            stream.close()
         self._frames.close()
 
     def __iter__(self) -> Self:
@@ -62,22 +91,24 @@ def read(
     thermal_fps: float | None = None,
     thermal_offset: float | None = None,
     split: Split | None = None,
+    timeout: float = TIMEOUT,
 ) -> Reader:
-    """Open a video file or a folder of images, with or without a thermal one.
+    """Open a video file, a folder of images or a live source, with or without a thermal one.
 
     Args:
         source: Any file that FFmpeg decodes, a TIFF of many pages, or a folder whose images are
-            taken in natural order. Leave it out to read thermal alone.
+            taken in natural order; a URL such as rtsp://...; or camera:0. Leave it out for thermal alone.
         fps: Time the frames by this rate. If not given, a video's own timestamps, and 30 for images.
         thermal: Likewise, from a thermal camera. Each frame gets the picture nearest to it in time.
             Images with no rate given are paired in order, and must be as many as the other's frames.
         thermal_fps: As `fps`, for `thermal`.
         thermal_offset: Seconds by which the thermal recording started later; negative if earlier.
         split: `source` shows both cameras side by side, with thermal in the half named.
+        timeout: Seconds to wait for a live source's next picture, connecting again meanwhile.
 
     Raises:
         InputError: A source is missing or unreadable, or the two cannot be paired; while iterating,
-            a frame is damaged.
+            a frame is damaged, or a live source stays silent.
     """
     if split is not None and (split not in get_args(Split) or thermal is not None or source is None):
         raise InputError("split takes one source that shows both cameras, and thermal-left or thermal-right")
@@ -85,15 +116,24 @@ def read(
         raise InputError("a thermal offset is for two recordings, a visible and a thermal one")
     if not math.isfinite(thermal_offset or 0):
         raise InputError(f"the thermal offset must be a finite number of seconds, not {thermal_offset}")
-    if thermal is None:
-        if source is None or thermal_fps is not None:
-            raise InputError(
-                "give a source, or a thermal one" if source is None else "a thermal frame rate needs a thermal source"
-            )
-        return Reader(Single(_open(source, fps), split or "visible"))
-    if source is None:
-        return Reader(Single(_open(thermal, fps if thermal_fps is None else thermal_fps), "thermal"))
-    return Reader(Paired(_open(source, fps), _open(thermal, thermal_fps), thermal_offset))
+    if not 0 < timeout <= MAX_TIMEOUT:
+        raise InputError(f"the timeout must be over 0 and at most {MAX_TIMEOUT} seconds, not {timeout}")
+    if thermal is None and (source is None or thermal_fps is not None):
+        raise InputError(
+            "give a source, or a thermal one" if source is None else "a thermal frame rate needs a thermal source"
+        )
+    given = [(one, rate) for one, rate in ((source, fps), (thermal, thermal_fps)) if one is not None]
+    layout: Literal["visible", "thermal"] | Split = "thermal" if source is None else split or "visible"
+    if addresses := [address for one, _ in given if (address := live_address(one))]:
+        if len(addresses) < len(given) or (fps, thermal_fps, thermal_offset) != (None, None, None):
+            raise InputError("a live source is timed as it arrives: it takes no frame rate, offset or recorded partner")
+        live = [LiveStream(address, timeout) for address in addresses]
+        return Reader(Single(live[0], layout) if len(live) == 1 else LivePair(*live), live)
+    if len(given) == 1:
+        stream = _open(given[0][0], fps if given[0][1] is None else given[0][1])
+        return Reader(Single(stream, layout), [stream])
+    visible, heat = (_open(*one) for one in given)
+    return Reader(Paired(visible, heat, thermal_offset), [visible, heat])
 
 
 def _open(source: str | os.PathLike[str], fps: float | None) -> Stream:

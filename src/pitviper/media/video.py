@@ -1,20 +1,32 @@
 """A video file, decoded by FFmpeg."""
 
-import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain, dropwhile, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import av
-import numpy as np
 from av.container import InputContainer
-from av.sidedata.sidedata import Type
 
 from pitviper.errors import InputError
-from pitviper.geometry import Floats, Heat
-from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, warn_of_counts
+from pitviper.media.decoded import Converter
+from pitviper.media.frame import DEFAULT_FPS, TIME_SLACK, Picture, check_size, even_index
 
-STATE_THEIR_LENGTH = {"matroska", "mov"}
-"""MKV, WebM, MP4 and MOV. For other containers FFmpeg estimates a length from what is there."""
+INDEXED = {"matroska", "mov"}
+"""MKV, WebM, MP4 and MOV: they state their length and each frame's time. For others, FFmpeg estimates."""
+NEAR = 30
+"""Frames that are quicker to decode than to skip."""
+
+
+class _Stamps(NamedTuple):
+    """Rising presentation times, in the stream's ticks."""
+
+    frames: list[int]
+    keys: list[int]
+    tick: float
 
 
 class VideoFile:
@@ -26,8 +38,8 @@ class VideoFile:
         self._path, self._retimed = path, fps is not None
         with self._open() as container:
             stream = container.streams.video[0]
-            self._pixel_aspect = stream.sample_aspect_ratio or 1
-            check_size(path, round(stream.width * self._pixel_aspect), stream.height)
+            self._pixel_aspect = stream.sample_aspect_ratio
+            check_size(path, round(stream.width * (self._pixel_aspect or 1)), stream.height)
             self.fps = float(fps or stream.guessed_rate or DEFAULT_FPS)
             self.count: int | None = stream.frames or None
             own = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
@@ -40,7 +52,9 @@ class VideoFile:
             # Absolute, so that FFmpeg never takes "12:30.mp4" for a protocol and an address.
             container = av.open(str(self._path.absolute()), metadata_errors="replace")
         except av.FFmpegError as error:
-            raise InputError(f"cannot read {self._path} as a video: {error.strerror}") from error
+            unindexed = isinstance(error, av.InvalidDataError) and self._path.suffix.lower() in (".mp4", ".m4v", ".mov")
+            reason = "it is damaged, or was cut short before its index" if unindexed else error.strerror
+            raise InputError(f"cannot read {self._path} as a video: {reason}") from error
         videos = container.streams.video
         # FFmpeg would draw a text file as a terminal's screen.
         if not videos or videos[0].codec_context is None or container.format.name == "tty":
@@ -48,54 +62,85 @@ class VideoFile:
             raise InputError(f"{self._path} holds no video that can be decoded")
         return container
 
+    def index_at(self, time: float) -> int:
+        if self._retimed:
+            return even_index(time, self.fps)
+        if stamps := self._stamps:
+            return bisect_left(stamps.frames, stamps.frames[0] + (time - TIME_SLACK) / stamps.tick)
+        index = -1
+        for index, _, own in self._timed(0):
+            if own >= time - TIME_SLACK:
+                return index
+        return index + 1
+
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
-        index = 0
+        convert = None
+        for index, picture, time in self._timed(start):
+            convert = convert or Converter(self._path, picture, self._pixel_aspect, thermal)
+            if index >= start:
+                yield Picture(convert(picture), index, time)
+
+    def _timed(self, start: int) -> Iterator[tuple[int, av.VideoFrame, float]]:
+        """The first picture, then all from `start` or somewhat before it, each with its number and time."""
+        index, origin = -1, 0.0
+        try:
+            for index, picture in self._numbered(start):
+                origin = origin if index else picture.time or 0
+                yield (
+                    index,
+                    picture,
+                    index / self.fps if self._retimed or picture.pts is None else picture.time - origin,
+                )
+        except (av.FFmpegError, EOFError) as error:
+            reason = getattr(error, "strerror", error)
+            raise InputError(f"{self._path} is damaged at frame {index + 1}: {reason}") from error
+
+    def _numbered(self, start: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        if start > NEAR and (stamps := self._stamps):
+            wanted = stamps.frames[min(start, len(stamps.frames) - 1)]
+            key = stamps.keys[max(0, bisect_right(stamps.keys, wanted) - 1)]
+            with self._open() as container:
+                first = next(self._decoded(container))
+                container.seek(key, stream=container.streams.video[0])
+                later = dropwhile(lambda one: (one.pts or 0) < wanted, self._decoded(container))
+                if (landed := next(later, None)) and landed.pts == wanted:
+                    yield 0, first
+                    yield from enumerate(chain([landed], later), bisect_left(stamps.frames, wanted))
+                    return
         with self._open() as container:
-            try:
-                for picture in self._decoded(container):
-                    if index == 0:
-                        origin, turn = picture.time or 0, _display_matrix(picture)
-                        if not thermal and re.match(r"gray(1|f)", picture.format.name):
-                            warn_of_counts(self._path)
-                    if index >= start:
-                        time = index / self.fps if self._retimed or picture.pts is None else picture.time - origin
-                        layout = _thermal_layout(picture.format) if thermal else "bgr24"
-                        image = picture.to_ndarray(format=layout, width=round(picture.width * self._pixel_aspect))
-                        yield Picture(_turned(image, turn), index, time)
-                    index += 1
-            except (av.FFmpegError, EOFError) as error:
-                reason = getattr(error, "strerror", error)
-                raise InputError(f"{self._path} is damaged at frame {index}: {reason}") from error
+            yield from enumerate(self._decoded(container))
+
+    @cached_property
+    def _stamps(self) -> _Stamps | None:
+        """Read without decoding. None where packets may not be frames, one for one: then only decoding is exact."""
+        with self._open() as container, suppress(av.FFmpegError):
+            stream = container.streams.video[0]
+            if not INDEXED.intersection(container.format.name.split(",")) or stream.codec_context.field_order > 1:
+                return None
+            opening = [one.pts for one in islice(container.decode(stream), NEAR)]
+            container.seek(0)
+            packets = [(one.pts, one.is_keyframe) for one in container.demux(stream) if one.size and not one.is_discard]
+            frames = sorted({pts for pts, _ in packets if pts is not None})
+            keys = sorted(pts for pts, key in packets if key and pts is not None)
+            if keys and stream.time_base and len(frames) == len(packets) and frames[:NEAR] == opening:
+                return _Stamps(frames, keys, float(stream.time_base))
+        return None
 
     def _decoded(self, container: InputContainer) -> Iterator[av.VideoFrame]:
         """Decoded pictures. FFmpeg ends quietly on a file that is cut short, so that is checked here."""
         stream, reached = container.streams.video[0], 0.0
         for packet in container.demux():
-            if packet.pts is not None:  # sound may outlast the picture
-                reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:  # sound may outlast the picture
+                reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
             if packet.stream.index == stream.index:
                 yield from stream.decode(packet)
-        length = (container.duration or 0) / av.time_base
-        slack = max(0.5, 3 / float(stream.guessed_rate or DEFAULT_FPS))
-        if STATE_THEIR_LENGTH.intersection(container.format.name.split(",")) and reached < length - slack:
+        length = _stated_seconds(container)
+        if reached < length - max(0.5, 3 / float(stream.guessed_rate or DEFAULT_FPS)):
             raise EOFError(f"it ends after {reached:.1f} s of {length:.1f} s")
 
 
-def _thermal_layout(stored: av.VideoFormat) -> str:
-    """Grey keeps its depth. So does anything deeper than video's 10 bits: that is raw counts, and no palette."""
-    if stored.components[0].bits > (8 if stored.name.startswith("gray") else 10):
-        return "grayf32le" if stored.name.startswith("grayf") else "gray16le"
-    return "gray" if stored.name == "gray" else "bgr24"
-
-
-def _display_matrix(picture: av.VideoFrame) -> Floats:
-    """The (2, 2) matrix that takes a stored row vector (x, y) to where a player shows it, up to scale."""
-    stored = picture.side_data.get(Type.DISPLAYMATRIX)
-    return np.eye(2) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].astype(float)
-
-
-def _turned(image: Heat, matrix: Floats) -> Heat:
-    """Apply the nearest quarter turn, and any mirroring."""
-    if abs(matrix[0, 1]) > abs(matrix[0, 0]):
-        image, matrix = image.swapaxes(0, 1), matrix[::-1]
-    return np.ascontiguousarray(image[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
+def _stated_seconds(container: InputContainer) -> float:
+    stream = container.streams.video[0]
+    if container.format.name == "avi":
+        return float(stream.frames * (stream.time_base or 0))
+    return (container.duration or 0) / av.time_base if INDEXED.intersection(container.format.name.split(",")) else 0

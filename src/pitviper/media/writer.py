@@ -1,4 +1,4 @@
-"""H.264 video that browsers play: yuv420p, even sides, and the index at the front."""
+"""H.264 video that browsers play, yuv420p with even sides, written so that one cut off midway plays too."""
 
 from fractions import Fraction
 from pathlib import Path
@@ -11,6 +11,9 @@ from av.video.reformatter import ColorRange, Colorspace
 from pitviper.geometry import Pixels
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv")
+MP4 = {"movflags": "+hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+"""Half-second fragments that each play without an index. Closing the file makes it an ordinary MP4."""
+MKV = {"cluster_time_limit": "500", "flush_packets": "1"}
 TICK = Fraction(1, 90000)
 BT601 = 6
 """FFmpeg's tag for the matrix used here. Untagged, players would guess BT.709 for large pictures."""
@@ -20,7 +23,7 @@ class VideoWriter:
     """Frames keep their own times. An odd side gains a pixel; later frames are scaled to the first's size."""
 
     def __init__(self, path: Path, fps: float) -> None:
-        options = {} if path.suffix.lower() == ".mkv" else {"movflags": "+faststart"}
+        options = MKV if path.suffix.lower() == ".mkv" else MP4
         self._container = av.open(str(path.absolute()), "w", container_options=options)
         rate = max(Fraction(fps).limit_denominator(1001), Fraction(1, 1000))
         # Few threads and no B-frames bound the encoder's memory, on any number of cores.

@@ -18,11 +18,11 @@ from pitviper.evaluation.scoring import CURVES, LONG_TERM_CURVES, OFF_TARGET, Sc
 from pitviper.evaluation.summary import Outcome, Summary
 from pitviper.records import write_record
 from pitviper.reports import exports, plots, strips, tables
+from pitviper.tables import read_text
 
 PAGE, DATA = "index.html", "scores.json"
 FILES = PAGE, DATA, "scores.csv", "sequences.csv", "overall.tex", "attributes.tex"
-KINDS = (*CURVES, "long_term", "speed", "strip")
-"""What the figures' names start with."""
+CREATOR = "pitviper"
 WORST = 5
 
 
@@ -30,6 +30,13 @@ class Failure(NamedTuple):
     sequence: str
     outcome: Outcome
     picture: str | None
+
+
+def check_folder(folder: Path) -> None:
+    """Only an earlier report's files may be replaced."""
+    taken = [folder / name for name in FILES if (folder / name).exists()]
+    if taken and not (folder / DATA in taken and f'"{CREATOR}":' in read_text(folder / DATA)):
+        raise InputError(f"{taken[0]} is not of an earlier report, and would be replaced: choose another --report")
 
 
 def write_report(folder: Path, summary: Summary, sequences: list[Sequence], scored: dict[str, Scored]) -> None:
@@ -70,7 +77,7 @@ class _Pictures:
         self._folder, self._summary, self._sequences, self._scored = folder, summary, sequences, scored
         self._places = {sequence.name: place for place, sequence in enumerate(sequences)}
         folder.mkdir(exist_ok=True)
-        for stale in (path for path in folder.glob("*.pdf") if path.stem.partition("-")[0] in KINDS):
+        for stale in (path for path in folder.glob("*.pdf") if f"/Creator ({CREATOR})".encode() in path.read_bytes()):
             stale.unlink()
 
     def overall(self) -> dict[str, str]:
@@ -108,7 +115,7 @@ class _Pictures:
             path = self._folder / (re.sub(r"[^\w-]", "_", name)[:60] + ".pdf")
             while path.exists():
                 path = path.with_stem(path.stem + "_")
-            figure.savefig(path, bbox_inches=bounds, metadata={"CreationDate": None})
+            figure.savefig(path, bbox_inches=bounds, metadata={"CreationDate": None, "Creator": CREATOR})
         data = io.BytesIO()
         figure.savefig(data, format=kind, bbox_inches=bounds, dpi=145)
         return f"data:image/{kind}{'+xml' * (kind == 'svg')};base64,{base64.b64encode(data.getvalue()).decode()}"

@@ -57,7 +57,7 @@ def as_time(frame: Frame | Pixels | None, time: float | None) -> float | None:
 
 
 def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
-    """The part of a box that lies in the picture."""
+    """The part of a box that lies in the picture. One dragged backwards, with a negative side, is turned round."""
     try:
         box = Box(*(float(value) for value in (() if values is None or isinstance(values, str) else values)))
     except (TypeError, ValueError) as error:
@@ -65,6 +65,7 @@ def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
     shown = ",".join(f"{value:g}" for value in box)
     if not all(map(math.isfinite, box)):
         raise InputError(f"the box {shown} must be four finite numbers")
+    box = Box(box.x + min(box.w, 0), box.y + min(box.h, 0), abs(box.w), abs(box.h))
     if min(box.w, box.h) < LEAST_EXTENT:
         raise InputError(f"the box {shown} is empty: its width and height must be at least 1 pixel")
     left, top = max(box.x, 0.0), max(box.y, 0.0)

@@ -154,7 +154,9 @@ class Tracker:
         (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
         if image is None and not target.rig.has_thermal:
             raise InputError("the target has not been seen in thermal yet: give both cameras first")
-        views = target.rig.views(image, heat)
+        before, views = target.rig.size, target.rig.views(image, heat)
+        if target.rig.size != before:  # the same view, at another resolution
+            target.box = Box(*(np.array(target.box) * np.tile(np.divide(target.rig.size, before), 2)).tolist())
         home = self._window(target, self._manifest.search_size)
         away = side_window(home, target.lost_frames, target.rig.size)
         frozen = target.rig.frozen(views, home)

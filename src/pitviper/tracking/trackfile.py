@@ -1,33 +1,124 @@
 """Track files, format 1: a row for each frame and target, as CSV or as JSON lines."""
 
 import csv
+import io
 import json
-from typing import Literal, TextIO
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pitviper.tables import as_text_cell
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pitviper.errors import InputError
+from pitviper.geometry import Box
+from pitviper.tables import as_text_cell, read_text
 from pitviper.tracking.tracker import Result
 
 COLUMNS = ("frame", "time", "target", "x", "y", "w", "h", "score", "lost", "depth")
+NEEDED = {"frame", "target", "x", "y", "w", "h"}
 
 Kind = Literal["csv", "jsonl"]
 
 
-class TrackWriter:
-    """Every row is flushed as it is written, so that a reader of a pipe or a killed run has it."""
+class Row(BaseModel):
+    """What a reader needs of one."""
 
-    def __init__(self, stream: TextIO, kind: Kind) -> None:
-        self._stream = stream
-        self._table = csv.writer(stream, lineterminator="\n") if kind == "csv" else None
-        if self._table:
-            self._table.writerow(COLUMNS)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    frame: Annotated[int, Field(ge=0, lt=2**31)]
+    target: Annotated[str, Field(min_length=1)]
+    x: float
+    y: float
+    w: Annotated[float, Field(gt=0)]
+    h: Annotated[float, Field(gt=0)]
+    score: float = 1.0
+    lost: bool = False
+
+    @property
+    def box(self) -> Box:
+        return Box(self.x, self.y, self.w, self.h)
+
+
+class TrackWriter:
+    """`put` gets each line as it is made."""
+
+    def __init__(self, put: Callable[[str], object], kind: Kind) -> None:
+        self._put, self._kind = put, kind
+        if kind == "csv":
+            put(",".join(COLUMNS) + "\n")
 
     def write(self, frame: int, target: str, result: Result) -> None:
-        target = as_text_cell(target) if self._table else target
         time = None if result.time is None else round(result.time, 6)
-        box = (round(float(value), 2) for value in result.box)
-        row = (frame, time, target, *box, round(result.score, 4), int(result.lost), result.depth)
-        if self._table:
-            self._table.writerow(row)
-        else:
-            self._stream.write(json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n")
-        self._stream.flush()
+        box = [round(float(value), 2) for value in result.box]
+        name = as_text_cell(target) if self._kind == "csv" else target
+        row, line = (frame, time, name, *box, round(result.score, 4), int(result.lost), result.depth), io.StringIO()
+        if self._kind == "csv":
+            csv.writer(line, lineterminator="\n").writerow(row)
+        self._put(line.getvalue() or json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n")
+
+
+@contextmanager
+def track_file(path: Path, kind: Kind) -> Iterator[TrackWriter]:
+    """Each row goes out at once, so that a killed run has it; and whole, so that a full disk leaves no half."""
+    with path.open("wb", buffering=0) as stream:
+
+        def put(line: str) -> None:
+            data, done = line.encode(), 0
+            try:
+                while done < len(data):
+                    done += stream.write(data[done:])
+            except OSError as error:
+                if done and stream.seekable():
+                    stream.truncate(stream.tell() - done)
+                raise OSError(error.errno, error.strerror, str(path)) from error
+
+        yield TrackWriter(put, kind)
+
+
+def is_track_file(path: Path) -> bool:
+    return any(set(re.findall(r"\w+", line)) >= NEEDED for line in read_text(path)[:2000].lower().splitlines())
+
+
+def read_tracks(path: Path) -> list[Row]:
+    """By frame. A CSV file may have been through a spreadsheet."""
+    lines, rows = read_text(path).splitlines(), dict[tuple[int, str], Row]()
+    as_json = next((line for line in lines if line.strip()), "").lstrip().startswith("{")
+    for number, record in _json_records(lines) if as_json else _csv_records(lines, path):
+        try:
+            row = Row.model_validate_json(record) if isinstance(record, str) else Row.model_validate(record)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise InputError(
+                f"{path}, line {number}: {''.join(map(str, problem['loc'])) or 'the row'}: {problem['msg']}"
+            ) from error
+        if rows.setdefault((row.frame, row.target), row) is not row:
+            raise InputError(f"{path}, line {number}: {row.target} has a second box in frame {row.frame}")
+    if not rows:
+        raise InputError(f"{path} holds no rows")
+    return sorted(rows.values(), key=lambda row: row.frame)
+
+
+def _json_records(lines: list[str]) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _csv_records(lines: list[str], path: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    above = next((at for at, line in enumerate(lines) if set(re.findall(r"\w+", line.lower())) >= NEEDED), None)
+    if above is None:
+        raise InputError(f"{path} is not a track file: expected a header with {', '.join(COLUMNS)}")
+    delimiter = max(",;\t", key=lines[above].count)
+    table = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True)
+    try:
+        names = [name.strip().lower() for name in next(table)]
+        for cells in (cells for cells in table if any(map(str.strip, cells))):
+            if any(cells[len(names) :]) or len(cells) < len(list(filter(None, names))):
+                raise InputError(
+                    f"{path}, line {above + table.line_num}: expected {len(names)} cells, not {len(cells)}"
+                )
+            record = {name: cell.strip() for name, cell in zip(names, cells, strict=False)}
+            numbers = {name: cell.replace(",", ".") if delimiter != "," else cell for name, cell in record.items()}
+            yield above + table.line_num, numbers | {"target": re.sub("^'(?=[-=+@'])", "", record.get("target", ""))}
+    except csv.Error as error:
+        raise InputError(f"{path}, line {above + table.line_num}: {error}") from error

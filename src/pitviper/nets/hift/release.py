@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from pitviper.errors import InputError
+from pitviper.errors import InputError, listed
 from pitviper.nets.hift.network import HiFT
 from pitviper.nets.hift.settings import PAPER
 
@@ -61,15 +61,11 @@ def import_release(path: Path) -> HiFT:
         ],
         "not finite": [name for name, value in shared.items() if not value.isfinite().all()],
     }
-    if told := [f"{kind}: {_listed(names)}" for kind, names in faults.items() if names]:
+    if told := [f"{kind}: {listed(names, LISTED)}" for kind, names in faults.items() if names]:
         raise InputError(f"{path} is not HiFT's checkpoint; {'; '.join(told)}")
     for name, place in places.items():
         place.copy_(stored[name])
     return network.eval()
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED} more" if len(names) > LISTED else "")
 
 
 def _read(path: Path) -> dict[str, Tensor]:

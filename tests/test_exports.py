@@ -1,0 +1,122 @@
+"""Each format, read back by a library that its users use. Those pin an older Pillow and OpenCV, so they live apart."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pitviper import InputError, read
+from pitviper.cli import run
+from pitviper.tracking.trackfile import read_tracks
+
+NAME = '=<b>"&'
+TRACKS = f"""frame,time,target,x,y,w,h,score,lost,depth
+2,0.1,car1,10.5,20.0,30.0,40.0,1.0,0,0
+2,0.1,"'{NAME.replace('"', '""')}",1270.0,-5.0,20.0,25.0,1.0,0,0
+3,0.2,car1,11.0,21.0,30.0,40.0,0.1,1,1
+4,0.3,car1,12.0,22.0,30.0,40.0,0.75,0,1
+"""
+INSIDE = [[2, "car", 10.5, 20, 30, 40], [2, NAME, 1270, 0, 10, 20], [4, "car", 12, 22, 30, 40]]
+READER = """
+import contextlib, json, sys
+import datumaro, motmetrics, pycocotools.coco
+
+def boxes(path, kind):
+    data = datumaro.Dataset.import_from(path, kind)
+    names = data.categories()[datumaro.AnnotationType.label]
+    return [
+        [int(item.id[-6:]), names[one.label].name, *(round(float(v), 2) for v in one.get_bbox()), one.attributes]
+        for item in sorted(data, key=lambda item: item.id) for one in item.annotations
+    ]
+
+with contextlib.redirect_stdout(sys.stderr):
+    coco = pycocotools.coco.COCO("coco/annotations/instances_train.json")
+found = {
+    "mot": motmetrics.io.loadtxt("mot").reset_index().iloc[:, :7].values.tolist(),
+    "coco": [
+        [coco.imgs[one["image_id"]]["file_name"], coco.cats[one["category_id"]]["name"], *one["bbox"]]
+        for one in coco.anns.values()
+    ],
+    "cvat": boxes("cvat.xml", "cvat"),
+    "yolo": boxes("yolo", "yolo"),
+}
+print(json.dumps(found))
+"""
+
+
+@pytest.fixture
+def tracks(tmp_path, monkeypatch, clip):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(clip, "in.mp4")
+    Path("t.csv").write_text(TRACKS)
+    return Path("t.csv")
+
+
+def test_every_format_is_read_back(tracks):
+    if not (python := os.environ.get("PITVIPER_READERS")):
+        pytest.skip("set PITVIPER_READERS to a Python that has datumaro, motmetrics and pycocotools")
+    for kind, out in (("mot", "mot"), ("CVAT", "cvat.xml"), ("yolo", "yolo"), ("coco", "coco")):
+        assert run(["convert", "t.csv", "--to", kind, "--out", out, "--source", "in.mp4"]) == 0
+    found = json.loads(subprocess.run([python, "-c", READER], stdout=subprocess.PIPE, check=True).stdout)
+    assert found["mot"] == [[3, 1, 10.5, 20, 30, 40, 1], [3, 2, 1270, -5, 20, 25, 1], [5, 1, 12, 22, 30, 40, 0.75]]
+    assert found["coco"] == [[f"frame_{frame:06}.jpg", *rest] for frame, *rest in INSIDE]
+    assert [row[:-1] for row in found["yolo"]] == INSIDE
+    assert [row[:-1] for row in found["cvat"] if not row[-1]["outside"]] == INSIDE
+    assert [(row[0], row[-1]["track_id"]) for row in found["cvat"] if row[-1]["outside"]] == [(3, 0), (3, 1), (5, 0)]
+    stills, frames = list(read("coco/images/train")), list(read("in.mp4"))
+    errors = [np.abs(stills[1].image - frame.image.astype(int)).mean() for frame in frames]
+    assert len(stills) == 2 and np.argmin(errors) == 4
+
+
+def test_a_track_file_reads_alike_as_json_lines_and_from_a_spreadsheet(tracks):
+    expected = read_tracks(tracks)
+    header, *lines = TRACKS.replace(",", ";").replace(".", ",").splitlines()
+    tracks.write_bytes("\r\n".join(["\ufeffFlight 7", "", header.upper(), ";;;", *lines[::-1]]).encode())
+    assert set(read_tracks(tracks)) == set(expected)
+    tracks.write_text("\n".join(row.model_dump_json() for row in expected) + "\n\n")
+    assert read_tracks(tracks) == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("5,0,car1,1,2,3", "6: expected 10 cells"),
+        ("5,0,a,1,2,nan,4,1,0,1", "6: w:"),
+        ("4,0,car1,1,2,3,4,1,0,1", "second box"),
+    ],
+)
+def test_a_bad_row_is_named(tracks, row, message):
+    tracks.write_text(TRACKS + row)
+    with pytest.raises(InputError, match=message):
+        read_tracks(tracks)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("t.csv --to yolo --out y", "--source"),
+        ("t.csv --to coco --out . --source in.mp4", "not empty"),
+        ("t.csv --to mot --out t.csv", "would overwrite the input"),
+        ("t.csv --to mot --out m.txt --every 2", "--every is for"),
+        ("in.mp4 --to mot --out m.txt", "not UTF-8"),
+    ],
+)
+def test_bad_input_gets_one_line(tracks, capsys, arguments, message):
+    assert run(["convert", *arguments.split()]) == 2
+    assert message in capsys.readouterr().err and len(list(Path().iterdir())) == 2
+
+
+def test_the_gimbal_example():
+    boxes = [(1270, 350, 0), (630, -290, 0), (0, 0, 1)]
+    rows = "".join(
+        json.dumps({"time": 0, "target": "a", "x": x, "y": y, "w": 20, "h": 20, "lost": lost}) + "\n"
+        for x, y, lost in boxes
+    )
+    command = [sys.executable, Path(__file__).parents[1] / "examples/gimbal.py", "1280", "720", "90"]
+    lines = subprocess.run(command, input=rows, capture_output=True, text=True, check=True).stdout.splitlines()
+    assert [(one["pan"], one["tilt"]) for one in map(json.loads, lines)] == [(45, 0), (0, 45), (0, 0)]

@@ -1,0 +1,132 @@
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+from streaming import FPS, PASSWORD, Camera, Server, free_port
+
+import pitviper
+from pitviper.cli import run
+from pitviper.media import addresses
+
+
+@pytest.fixture
+def server(tmp_path):
+    if not shutil.which("mediamtx"):
+        pytest.skip("put MediaMTX on the path")
+    running = Server(tmp_path)
+    yield running
+    running.stop()
+
+
+@pytest.fixture
+def cameras():
+    started = []
+    yield lambda url: started.append(Camera(url)) or started[-1]
+    for camera in started:
+        camera.stop()
+
+
+def udp_url():
+    return f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}?localaddr=127.0.0.1"
+
+
+@pytest.mark.filterwarnings("ignore::pitviper.InputWarning")
+def test_a_slow_consumer_gets_the_newest_frames_also_after_the_server_restarts(server, cameras):
+    camera, seen = cameras(server.url), []
+    with pitviper.read(server.url) as reader:
+        for frame in reader:
+            seen.append((frame.index, frame.time, camera.number(frame.image), len(camera.sent) - 1))
+            time.sleep(0.1)
+            if frame.time > 20:
+                break
+        index, times, number, newest = np.array(seen).T
+        assert (newest - number)[5:].max() < 0.3 * FPS
+        assert reader.dropped == index[-1] + 1 - len(index) > len(index)
+        assert np.ptp(number - index) == 0 and np.all(np.diff(times) > 0)
+        with pytest.raises(pitviper.InputError, match="cannot seek"):
+            reader.seek(0)
+
+        server.stop()
+        time.sleep(0.5)
+        before = len(camera.sent)
+        server.start()
+        frame = next(one for one in reader if camera.number(one.image) > before)
+        assert frame.index > index[-1] and frame.time > times[-1] + 0.5
+
+
+def test_the_command_streams_rows_resumes_and_times_out_without_telling_the_password(server, cameras):
+    camera = cameras(server.url)
+    command = [sys.executable, "-m", "pitviper", "track", server.url, "--box=9,9,60,60", "--out", "-", "--timeout", "6"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        rows = map(json.loads, process.stdout)
+        last = list(islice(rows, 5))[-1]
+        server.stop()
+        time.sleep(1)
+        server.start()
+        assert any(row["time"] - last["time"] > 1 + (row["frame"] - last["frame"]) / FPS for row in rows)
+        camera.stop()
+        told = process.communicate()[1]
+    assert process.returncode == 1 and PASSWORD not in told and "pilot" not in told
+    assert f"no picture came from rtsp://127.0.0.1:{server.port} for 6 s" in told.splitlines()[-1]
+
+
+def test_a_wrong_password_is_refused_and_not_repeated(server, cameras):
+    pitviper.read(cameras(server.url).url).close()
+    with pytest.raises(pitviper.InputError, match="401") as caught:
+        pitviper.read(server.url.replace(PASSWORD, "guessed"), timeout=60)
+    assert "guessed" not in str(caught.value) and caught.value.__context__ is None
+
+
+def test_two_udp_cameras_are_tracked_together_until_the_end(cameras, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    visible, thermal = cameras(udp_url()).url, cameras(udp_url()).url
+    assert run(["track", visible, "--thermal", thermal, "--box", "9,9,60,60", "--end", "1s", "--video", "v.mp4"]) == 0
+    assert "dropped" in capsys.readouterr().err
+    assert 0.5 < float(Path("live.tracks.csv").read_text().splitlines()[-1].split(",")[1]) <= 1.001
+    assert next(pitviper.read("v.mp4")).image.shape == (180, 640, 3)
+
+
+def test_silence_times_out():
+    with pytest.raises(pitviper.InputError, match=r"udp://127.0.0.1:\d+ for 0.3 s: nothing was sent"):
+        pitviper.read(udp_url(), timeout=0.3)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://me:secret@cam:554/live", "rtsp://cam:554"),
+        ("RTSP:/me:se@cret@cam/live", "RTSP://cam"),
+        ("rtsp://me:se/cr et@cam/live", "rtsp://..."),
+        ("srt://[::1]:9000?passphrase=secret", "srt://[::1]:9000"),
+        ("rtsp://cam/user=me&password=se@cret", "rtsp://..."),
+    ],
+)
+def test_only_the_host_is_ever_shown(url, shown, capsys):
+    assert addresses.live_address(url).shown == shown
+    assert run(["track", "a.mp4", url, "--box", "1,2,3,4"]) == 2
+    assert shown in (told := capsys.readouterr().err) and "cret" not in told and "me:" not in told
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "opened"),
+    [
+        ("linux", "camera:1", ("/dev/video1", "v4l2")),
+        ("linux", "/dev/video2", ("/dev/video2", "v4l2")),
+        ("darwin", "camera:0", ("0:none", "avfoundation")),
+        ("win32", "Camera:USB Video", ("video=USB Video", "dshow")),
+    ],
+)
+def test_a_camera_opens_through_the_systems_own_interface(monkeypatch, platform, name, opened):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert addresses.live_address(name)[:2] == opened
+
+
+def test_files_are_not_live():
+    assert [addresses.live_address(name) for name in ("12:30.mp4", "C:/a.mp4", "camera.mp4")] == [None] * 3
