@@ -1,4 +1,5 @@
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pitviper.geometry import overlap
 from pitviper.runtime import graphs
 from pitviper.runtime.manifest import ExitRule
 from pitviper.tracking.exits import first_sure, peak_share
+from pitviper.tracking.motion import Motion
 
 
 @pytest.fixture(scope="module")
@@ -33,21 +35,61 @@ def test_it_follows_the_demo_car(model, flown):
     assert not any(result.lost for result in results)
 
 
+def moved(image, box, to=None):
+    """The picture with ground in place of the car, and perhaps the car somewhere else."""
+    x, y, w, h = (int(value) for value in box)
+    changed, car = image.copy(), np.s_[y - 8 : y + h + 8, x - 8 : x + w + 8]
+    changed[car] = np.roll(image, 200, axis=0)[car]
+    if to:
+        changed[to[1] - 8 : to[1] + h + 8, to[0] - 8 : to[0] + w + 8] = image[car]
+    return changed
+
+
 def test_a_vanished_target_is_lost_and_then_found(model, flown):
     (first, second, *_), boxes = flown
-    ground = np.roll(first, -200, axis=0)
-    gone, back = follow(pitviper.Tracker(model), [first, ground, second], boxes[0])
-    assert gone.lost
-    assert not back.lost
+    gone, back = follow(pitviper.Tracker(model), [first, moved(first, boxes[0]), second], boxes[0])
+    assert gone.lost and gone.score < 0.2
+    assert not back.lost and back.score > 0.8
     assert overlap(back.box, boxes[1]) > 0.7
 
 
-def test_a_target_that_jumps_out_of_the_window_is_found_nearby(model, flown):
+def test_a_target_is_found_anywhere_with_a_clean_template(model, flown):
+    image, box, tracker = flown[0][0], flown[1][0], pitviper.Tracker(model)
+    gone = follow(tracker, [image, *[moved(image, box)] * 20], box)
+    assert all(one.lost for one in gone)
+    np.testing.assert_array_equal(*tracker.templates)
+    last = [tracker.update(moved(image, box, (1100, 40))) for _ in range(5)][-1]
+    assert not last.lost and overlap(last.box, box._replace(x=1100, y=40)) > 0.7
+
+
+def test_the_search_moves_with_a_jerk_of_the_camera(model, flown):
     image, box = flown[0][0], flown[1][0]
-    results = follow(pitviper.Tracker(model), [image, *[np.roll(image, -220, axis=0)] * 16], box)
-    assert results[0].lost
-    assert not results[-1].lost
-    assert overlap(results[-1].box, box._replace(y=box.y - 220)) > 0.7
+    (result,) = follow(pitviper.Tracker(model), [image, np.roll(image, (-190, 130), axis=(0, 1))], box)
+    assert not result.lost and overlap(result.box, box._replace(x=box.x + 130, y=box.y - 190)) > 0.8
+
+
+def test_dropped_frames_move_the_expected_place_by_their_time():
+    motion = Motion(0j, 0.0)
+    for step in range(1, 30):
+        motion.advance(0j, step / 30, (999, 999))
+        motion.see(complex(5 * step), None, 20, True)
+    motion.advance(0j, 32 / 30, (999, 999))
+    assert motion.place == pytest.approx(160, abs=0.1)
+
+
+def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
+    tracker, black, calls, run = pitviper.Tracker(model), np.zeros_like(flown[0][0]), [], graphs.Graph.__call__
+    before = follow(tracker, flown[0][:5], flown[1][0])[-1]
+    monkeypatch.setattr(graphs.Graph, "__call__", lambda graph, known: calls.append(1) or run(graph, known))
+    sizes = []
+    for _ in range(500):
+        result = tracker.update(black)
+        assert result.lost and result.box == pytest.approx(before.box)
+        sizes.append(
+            len(pickle.dumps((tracker._target.pursuit, tracker._target.search and tracker._target.search._visited)))
+        )
+    assert len(calls) <= 2 * 500 + 2 and max(sizes[100:]) <= max(sizes[:100])
+    assert not tracker.update(flown[0][5]).lost
 
 
 def test_an_early_exit_skips_the_later_graphs(model, flown, monkeypatch):
@@ -77,7 +119,7 @@ def test_the_exit_rule():
 
 
 def test_while_the_target_stays_lost_an_empty_window_gets_only_the_first_stage(model, flown):
-    images = [flown[0][0], *[np.roll(flown[0][0], -330, axis=0)] * 4]
+    images = [flown[0][0], *[moved(flown[0][0], flown[1][0])] * 4]
     for tau, depths in ((0.99, [4, 1, 1, 1]), (1, [4] * 4)):
         assert [one.depth for one in follow(pitviper.Tracker(model, tau=tau), images, flown[1][0])] == depths
 

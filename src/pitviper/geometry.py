@@ -44,6 +44,15 @@ def box_around(x: float, y: float, w: float, h: float) -> Box:
     return Box(x - w / 2, y - h / 2, w, h)
 
 
+def point_of(box: Box) -> complex:
+    """Its centre, as x + iy."""
+    return complex(*centre(box))
+
+
+def box_at(point: complex, like: Box) -> Box:
+    return box_around(point.real, point.imag, like.w, like.h)
+
+
 def clamped(x: float, y: float, size: tuple[int, int]) -> tuple[float, float]:
     """The nearest point of a picture of this width and height."""
     return min(max(x, 0), size[0]), min(max(y, 0), size[1])

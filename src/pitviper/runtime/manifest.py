@@ -1,5 +1,6 @@
 """`manifest.json`: what a model folder says about its graphs, and how to track with them."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -40,16 +41,18 @@ class ExitRule(_Frozen):
 
 
 class Tuning(_Frozen):
+    """Its scores are the network's own, before any calibration."""
+
     window: Share = 0.7
     """How much a peak loses for lying far from the last box."""
     size_rate: Share = 0.5
     """The share of a predicted change of size that is taken, at full score."""
-    lost_score: Share = 0.3
+    lost_score: Share = 0.38
     """Under this score the target is reported lost."""
     guess_score: Share = 0.1
-    """Under this score a peak is not even a good guess: the box stays, and the search widens."""
-    found_score: Share = 0.45
-    """A lost target is taken back away from its last place only at this score."""
+    """Under this score a peak is not even a good guess: the box goes on as it was going."""
+    found_score: Share = 0.5
+    """A lost target is taken back only at this score."""
     least_side: Annotated[float, Field(ge=0)] = 16
     """Pixels. A smaller target is searched for as widely as one of this size."""
     update_frames: Annotated[int, Field(ge=1)] = 15
@@ -64,6 +67,16 @@ class Penalty(_Frozen):
     strength: Annotated[float, Field(ge=0)]
     least_size: Annotated[float, Field(gt=0)]
     """Pixels, for a box's width and height."""
+
+
+class Calibration(_Frozen):
+    """From the network's score to the chance that the box overlaps the truth by more than half: a logistic curve."""
+
+    middle: Share
+    slope: Annotated[float, Field(gt=0, le=100)]
+
+    def chance(self, score: float) -> float:
+        return 1 / (1 + math.exp(self.slope * (self.middle - score)))
 
 
 class Manifest(_Frozen):
@@ -85,6 +98,7 @@ class Manifest(_Frozen):
     """For both cameras together."""
     exit: ExitRule = ExitRule()
     tuning: Tuning = Tuning()
+    calibration: Calibration | None = None
     penalty: Penalty | None = None
     padding: Literal["grey", "mean"] = "grey"
     """What fills a crop beyond the picture: the networks' grey, or the mean colour of the first visible frame."""

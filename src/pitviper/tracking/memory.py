@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from pitviper.geometry import Box, Pixels, Window
 from pitviper.runtime.graphs import Graphs, Tensors, template_feed
 from pitviper.tracking.views import Camera, View
@@ -13,6 +15,7 @@ LEAST_CONTRAST = 1.5
 class _Template(NamedTuple):
     crop: Pixels
     tensors: Tensors
+    box: Box
 
 
 class Memory:
@@ -36,12 +39,22 @@ class Memory:
         A camera that shows nothing of the target is passed over, unless the target would then be unknown.
         """
         wanted = [camera for camera in views if camera not in self or self._graphs.manifest.templates == 2]
+        wanted = [camera for camera in wanted if views[camera].covers(box) or not self._fixed]
         crops = {camera: views[camera].crop(window) for camera in wanted}
         showing = [camera for camera in wanted if views[camera].covers(box) and _has_contrast(crops[camera])]
         for camera in showing if showing or self._fixed else wanted:
-            self._updated[camera] = _Template(crops[camera], self._graphs.embed(crops[camera], window.to_crop(box)))
+            inner = window.to_crop(box)
+            self._updated[camera] = _Template(crops[camera], self._graphs.embed(crops[camera], inner), inner)
             self._fixed.setdefault(camera, self._updated[camera])
             self._feeds.clear()
+
+    def sample(self, camera: Camera) -> Pixels:
+        """(1, N, 3) pixels from well inside the target, in both of a camera's templates."""
+        parts = []
+        for crop, _, (x, y, w, h) in (self._fixed[camera], self._updated[camera]):
+            rows, columns = (slice(max(0, int(at + 0.15 * n)), int(at + 0.85 * n) + 1) for at, n in ((y, h), (x, w)))
+            parts.append(crop[rows, columns].reshape(1, -1, 3))
+        return np.hstack(parts)
 
     def feed(self, cameras: Iterable[Camera]) -> Tensors:
         chosen = tuple(cameras)

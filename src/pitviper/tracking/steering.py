@@ -1,5 +1,6 @@
 """From a stage's maps to the target's next box: by pitviper's own rule, or by HiFT's penalty and window."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,33 +9,41 @@ from pitviper.geometry import Box, Floats, Window, box_around, centre, clamped
 from pitviper.homography import Size
 from pitviper.runtime.graphs import Exit
 from pitviper.runtime.manifest import Manifest, Penalty, Tuning
-from pitviper.tracking.decoding import best_box, peak
+from pitviper.tracking.decoding import best_peaks, peak
 from pitviper.tracking.inputs import LEAST_EXTENT
+
+SPREAD = 0.5
+"""Target sides. Of two peaks, the one where the target was expected wins, by a Gaussian this wide."""
 
 
 class Step(NamedTuple):
     box: Box
     """In the frame. Its centre has moved fully, and its size part of the way."""
     score: float
+    rival: complex | None = None
+    """The centre of a second peak, in the frame."""
 
 
 def steer(found: Exit, window: Window, last: Box, centred: bool, manifest: Manifest, size: Size) -> Step:
-    """`centred` says that the window lies around `last`. The box's centre and size stay within a frame of `size`."""
+    """`centred` says that the window lies where the target is expected. The box stays within a frame of `size`."""
     if manifest.penalty:
-        box, score = _penalised(found, window, last, manifest.penalty, manifest.tuning)
+        box, score, rival = _penalised(found, window, last, manifest.penalty, manifest.tuning)
     else:
-        box, score = _peaked(found, window, last, manifest.tuning.window * centred, manifest)
+        box, score, rival = _peaked(found, window, last, manifest.tuning.window * centred, manifest)
     least = manifest.penalty.least_size if manifest.penalty else LEAST_EXTENT
     extent = clamped(max(box.w, least), max(box.h, least), size)
-    return Step(box_around(*clamped(*centre(box), size), *extent), score)
+    return Step(box_around(*clamped(*centre(box), size), *extent), score, rival)
 
 
 def _peaked(found: Exit, window: Window, last: Box, preference: float, manifest: Manifest) -> Step:
-    in_crop, score = best_box(found, preference, manifest.full_peak)
-    seen, rate = window.to_frame(in_crop), manifest.tuning.size_rate * score
-    return Step(
-        box_around(*centre(seen), last.w * (seen.w / last.w) ** rate, last.h * (seen.h / last.h) ** rate), score
-    )
+    peaks = [(window.to_frame(box), score) for box, score in best_peaks(found, preference, manifest.full_peak)]
+    if preference and len(peaks) > 1:
+        spread = SPREAD * window.span * manifest.target_side / window.size
+        peaks.sort(key=lambda one: (math.dist(centre(one[0]), window[:2]) / spread) ** 2 / 2 - math.log(one[1] + 1e-6))
+    (seen, score), *others = peaks
+    rate = manifest.tuning.size_rate * score
+    box = box_around(*centre(seen), last.w * (seen.w / last.w) ** rate, last.h * (seen.h / last.h) ** rate)
+    return Step(box, score, complex(*centre(others[0][0])) if others else None)
 
 
 def _penalised(found: Exit, window: Window, last: Box, penalty: Penalty, tuning: Tuning) -> Step:

@@ -1,22 +1,24 @@
 """The one `Tracker`, for every model. All state of a target lives here."""
 
+import math
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import PLAIN, Box, Colour, Floats, Heat, Pixels, Window, centre, side
+from pitviper.geometry import PLAIN, Box, Colour, Floats, Heat, Pixels, Window, point_of, side
 from pitviper.media.alignment import AlignmentLike, as_alignment
 from pitviper.media.frame import Frame, size_of
-from pitviper.runtime.graphs import DEFAULT, Exit, Graphs
+from pitviper.runtime.graphs import DEFAULT, Graphs
 from pitviper.tracking.exits import first_sure
 from pitviper.tracking.inputs import as_box, as_pictures, as_time
 from pitviper.tracking.memory import Memory
+from pitviper.tracking.pursuit import Follow, Pursue, Sighting
 from pitviper.tracking.rig import Rig
-from pitviper.tracking.search import side_window
+from pitviper.tracking.search import Search
 from pitviper.tracking.steering import steer
 from pitviper.tracking.views import Camera, View
 
@@ -27,8 +29,8 @@ class Result:
 
     Attributes:
         box: x, y, w, h in pixels of the frame. While the target is lost, the best guess.
-        score: From 0 to 1; higher is surer.
-        lost: Nothing in the search window looks like the target.
+        score: The chance that the box is right: that it overlaps the true one by more than half.
+        lost: The target is not seen, and is being searched for.
         depth: How many blocks of the network ran. 0 for the frame given to `init`.
         time: The frame's time in seconds, if it had one.
     """
@@ -54,20 +56,14 @@ class Model:
 
 @dataclass
 class _Target:
-    box: Box
+    pursuit: Follow
     rig: Rig
     memory: Memory
     fill: Colour = PLAIN
     scores: Floats | None = None
-    lost_frames: int = 0
+    search: Search | None = None
     age: int = 0
     """Frames since the updated template was taken."""
-
-
-class _Sighting(NamedTuple):
-    box: Box
-    score: float
-    exit: Exit
 
 
 class Tracker:
@@ -128,15 +124,18 @@ class Tracker:
         Boxes are in the visible picture's pixels, or in the thermal one's if `init` has no other.
         """
         (image, heat), time = as_pictures(frame, thermal, self._rgb), as_time(frame, time)
-        size = next(size_of(picture) for picture in (image, heat) if picture is not None)
-        target = _Target(as_box(box, *size), Rig(self._alignment, size, image is None), Memory(self._graphs))
+        leading = next(picture for picture in (image, heat) if picture is not None)
+        size, tuning = size_of(leading), self._manifest.tuning
+        start = as_box(box, *size)
+        pursuit = Follow(start, tuning) if self._manifest.penalty else Pursue(start, tuning, leading, time)
+        target = _Target(pursuit, Rig(self._alignment, size, image is None), Memory(self._graphs))
         if self._manifest.padding == "mean" and image is not None:
             target.fill = tuple(int(mean) for mean in image.mean((0, 1)))
         views = target.rig.views(image, heat)
         self._graphs.stages(len(views))
         self._remember(target, views)
         self._target = target
-        return Result(box=target.box, score=1.0, lost=False, depth=0, time=time)
+        return Result(box=start, score=1.0, lost=False, depth=0, time=time)
 
     def update(
         self, frame: Frame | Pixels | None = None, *, thermal: Heat | None = None, time: float | None = None
@@ -155,48 +154,60 @@ class Tracker:
         if image is None and not target.rig.has_thermal:
             raise InputError("the target has not been seen in thermal yet: give both cameras first")
         before, views = target.rig.size, target.rig.views(image, heat)
-        if target.rig.size != before:  # the same view, at another resolution
-            target.box = Box(*(np.array(target.box) * np.tile(np.divide(target.rig.size, before), 2)).tolist())
-        home = self._window(target, self._manifest.search_size)
-        away = side_window(home, target.lost_frames, target.rig.size)
+        pursuit, size = target.pursuit, target.rig.size
+        if size != before:  # the same view, at another resolution
+            pursuit.rescale(Box(*(np.array(pursuit.box) * np.tile(np.divide(size, before), 2)).tolist()))
+        place = pursuit.expect(heat if target.rig.thermal_alone else image, size, time, len(views) == 1)
+        home = self._window(target, place, self._manifest.search_size)
         frozen = target.rig.frozen(views, home)
         live = {camera: view for camera, view in views.items() if camera != frozen}
 
-        sighting = self._look(target, live, away or home, away is None)
+        sighting = self._look(target, live, home, True)
         if frozen and (sighting is None or sighting.score < tuning.found_score):  # it may just be a still scene
-            sighting = self._look(target, views, away or home, away is None)
+            sighting = self._look(target, views, home, True)
         if sighting is None:  # the one camera that is there has never shown the target
-            return Result(box=target.box, score=0.0, lost=True, depth=0, time=time)
-        seen, score, found = sighting
-        taken = score >= (tuning.found_score if away else tuning.guess_score)
-        if taken:
-            target.box = seen
-        target.scores, target.lost_frames = found.scores, 0 if taken else target.lost_frames + 1
-        target.age += 1
-        if score >= tuning.update_score and target.age >= tuning.update_frames:
+            return Result(box=pursuit.box, score=0.0, lost=True, depth=0, time=time)
+        _, score, _, found = pursuit.judge(sighting, partial(self._look_elsewhere, target, live, place))
+        target.scores, target.search, target.age = found.scores, target.search if pursuit.lost else None, target.age + 1
+        if pursuit.clear and score >= tuning.update_score and target.age >= tuning.update_frames:
             self._remember(target, live)
             target.age = 0
-        elif score >= tuning.found_score and (new := {one: live[one] for one in live if one not in target.memory}):
-            self._remember(target, new)
-        lost = not taken or score < tuning.lost_score
-        return Result(box=target.box, score=score, lost=lost, depth=found.depth, time=time)
+        elif pursuit.clear and score >= tuning.found_score:
+            self._remember(target, {one: live[one] for one in live if one not in target.memory})
+        score = min(score, tuning.found_score) if pursuit.lost else score  # a good likeness, but not believed
+        chance = self._manifest.calibration.chance(score) if self._manifest.calibration else score
+        return Result(box=pursuit.box, score=chance, lost=pursuit.lost, depth=found.depth, time=time)
 
-    def _look(self, target: _Target, views: dict[Camera, View], window: Window, centred: bool) -> _Sighting | None:
-        """Search a window through those cameras that know the target, if any does."""
-        cameras, full_peak = [camera for camera in views if camera in target.memory], self._manifest.full_peak
+    def _look(self, target: _Target, views: dict[Camera, View], window: Window, expected: bool) -> Sighting | None:
+        """Search a window through those cameras that know the target, if any does.
+
+        While the target is lost, an empty window gets only the first stage, and so does one where it is not expected.
+        """
+        cameras, manifest = [camera for camera in views if camera in target.memory], self._manifest
         if not cameras:
             return None
         crops = np.stack([views[camera].crop(window) for camera in cameras])
-        tuning = self._manifest.tuning
-        hopeless = tuning.guess_score * (1 if centred else 2) if target.lost_frames else 0
-        found = first_sure(self._graphs.exits(crops, target.memory.feed(cameras)), self._rule, full_peak, hopeless)
-        return _Sighting(*steer(found, window, target.box, centred, self._manifest, target.rig.size), found)
+        hopeless = (manifest.tuning.guess_score if expected else math.inf) if target.pursuit.searching else 0
+        exits = self._graphs.exits(crops, target.memory.feed(cameras))
+        found = first_sure(exits, self._rule, manifest.full_peak, hopeless)
+        return Sighting(*steer(found, window, target.pursuit.box, expected, manifest, target.rig.size), found)
+
+    def _look_elsewhere(
+        self, target: _Target, views: dict[Camera, View], home: complex, place: complex | None
+    ) -> Sighting | None:
+        if not (cameras := [camera for camera in views if camera in target.memory]):
+            return None
+        if place is None:
+            target.search = target.search or Search(target.memory)
+            place = target.search.next_place(cameras, views, home, target.pursuit.box, target.rig.size)
+        return self._look(target, views, self._window(target, place, self._manifest.search_size), False)
 
     def _remember(self, target: _Target, views: dict[Camera, View]) -> None:
-        target.memory.remember(views, self._window(target, self._manifest.template_size), target.box)
+        box = target.pursuit.box
+        target.memory.remember(views, self._window(target, point_of(box), self._manifest.template_size), box)
 
-    def _window(self, target: _Target, size: int) -> Window:
-        length = side(target.box.w, target.box.h)
+    def _window(self, target: _Target, place: complex, size: int) -> Window:
+        length = side(*target.pursuit.box[2:])
         # Towards the least side, but no further than training shrinks a target in its crops.
         length = max(length, min(self._manifest.tuning.least_side, length / 0.6))
-        return Window(*centre(target.box), length * size / self._manifest.target_side, size, target.fill)
+        return Window(place.real, place.imag, length * size / self._manifest.target_side, size, target.fill)

@@ -23,6 +23,9 @@ class View(Protocol):
     def glance(self, window: Window) -> Heat:
         """A few unfiltered samples of a window, not copied, to tell whether it has changed."""
 
+    def survey(self, step: int, size: homography.Size) -> Pixels:
+        """The whole picture of this size, at one pixel in `step`, toned as a crop is."""
+
     def covers(self, box: Box) -> bool:
         """Whether most of a box is in this camera's field of view."""
 
@@ -33,6 +36,9 @@ class VisibleView:
 
     def crop(self, window: Window) -> Pixels:
         return window.crop(self.image)
+
+    def survey(self, step: int, size: homography.Size) -> Pixels:
+        return self.image[min(step // 2, size[1] - 1) :: step, min(step // 2, size[0] - 1) :: step]
 
     def covers(self, box: Box) -> bool:
         return True
@@ -64,6 +70,11 @@ class ThermalView:
         x, y = ((stride / 2 - 0.5 - edge) * zoom for edge in (left, top))
         crop = homography.resample(toned, homography.similarity(zoom, 0, x, y) @ matrix, (window.size,) * 2, GREY)
         return np.asarray(crop.convert("RGB"))
+
+    def survey(self, step: int, size: homography.Size) -> Pixels:
+        columns, rows = (math.ceil(length / step) for length in size)
+        count = max(columns, rows)
+        return self.crop(Window(count * step / 2, count * step / 2, count * step, count))[:rows, :columns]
 
     def covers(self, box: Box) -> bool:
         inner = homography.project(self.to_thermal, (0.15 + 0.7 * homography.corners((1, 1))) * box[2:] + box[:2])

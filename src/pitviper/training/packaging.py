@@ -25,7 +25,7 @@ def heritage(parent: Manifest, before: Settings, after: Settings) -> dict[str, o
 
     if not same("family", "tracking"):
         return {}
-    kept = ["tuning", "penalty", "padding"] + ["exit"] * same("tau", "exit_rule")
+    kept = ["tuning", "calibration", "penalty", "padding"] + ["exit"] * same("tau", "exit_rule")
     return {field: getattr(parent, field) for field in kept}
 
 

@@ -1,0 +1,97 @@
+"""The camera's own motion near a target, by phase correlation of two small patches; and cuts to another scene.
+
+Roll and zoom move each place differently, so the shift is measured where the target is.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pitviper.geometry import Floats, Heat
+
+SAMPLES = 64
+SIDES = 14
+"""The patch is about this many target sides wide, if the picture allows."""
+LEAST_PEAK, FIRM_PEAK = 0.2, 0.35
+"""Unrelated patches rarely correlate above the first, and hardly ever above the second."""
+CUT_LIKENESS, DOUBTFUL_LIKENESS = 0.8, 0.5
+"""A patch that shares less of its colours with the one before is of another scene: under each of those peaks."""
+
+_TAPER = np.outer(*[np.hanning(SAMPLES + 2)[1:-1] ** 0.5] * 2).astype(np.float32)
+_FREQUENCIES = np.hypot(np.fft.fftfreq(SAMPLES)[:, None], np.fft.rfftfreq(SAMPLES))
+_PASSED = np.exp(-((_FREQUENCIES / 0.25) ** 2)).astype(np.float32)
+"""The samples are not filtered, so the finest detail is noise."""
+_FULL_PEAK = float(np.fft.irfft2(_PASSED)[0, 0])
+
+
+class Shift(NamedTuple):
+    """Pixels by which the ground has moved. None where that cannot be told."""
+
+    pixels: complex | None = None
+    cut: bool = False
+
+
+class Patch(NamedTuple):
+    corner: complex
+    step: int
+    samples: Heat
+    spectrum: NDArray[Any]
+
+    @staticmethod
+    def take(picture: Heat, middle: complex, step: int) -> "Patch":
+        left, top = (
+            int(min(max(at - SAMPLES * step / 2, 0), length - SAMPLES * step))
+            for at, length in ((middle.real, picture.shape[1]), (middle.imag, picture.shape[0]))
+        )
+        region = picture[top : top + SAMPLES * step : step, left : left + SAMPLES * step : step]
+        grey = np.nan_to_num((region if region.ndim == 2 else region[..., 1]).astype(np.float32), copy=False)
+        spectrum = np.fft.rfft2((grey - grey.mean()) * _TAPER)
+        return Patch(complex(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
+
+    def shift_from(self, last: "Patch") -> Shift:
+        surface = np.fft.irfft2(self.spectrum * last.spectrum.conj() * _PASSED)
+        row, column = divmod(int(surface.argmax()), SAMPLES)
+        peak = surface[row, column] / _FULL_PEAK
+        if not peak > FIRM_PEAK and self.likeness(last) < (DOUBTFUL_LIKENESS if peak > LEAST_PEAK else CUT_LIKENESS):
+            return Shift(cut=True)
+        samples = complex(_summit(surface[row], column), _summit(surface[:, column], row))
+        return Shift(samples * self.step + self.corner - last.corner if peak > LEAST_PEAK else None)
+
+    def likeness(self, other: "Patch") -> float:
+        """The share of colours in common. Raw thermal counts drift, and count as alike."""
+        if self.samples.dtype != np.uint8 or other.samples.shape != self.samples.shape:
+            return 1.0
+        return float(np.minimum(_colours(self.samples), _colours(other.samples)).sum())
+
+
+def _summit(line: Floats, at: int) -> float:
+    """Of the parabola through a peak and its neighbours, on a line that wraps round."""
+    before, top, after = float(line[at - 1]), float(line[at]), float(line[(at + 1) % SAMPLES])
+    return (at + SAMPLES // 2) % SAMPLES - SAMPLES // 2 + (after - before) / max(2 * (2 * top - before - after), 1e-9)
+
+
+def _colours(samples: Heat) -> Floats:
+    coarse = np.atleast_3d(samples) >> 5
+    return np.bincount((coarse @ 8 ** np.arange(coarse.shape[2])).ravel(), minlength=512) / (SAMPLES // 2) ** 2
+
+
+class CameraMotion:
+    def __init__(self) -> None:
+        self.patch: Patch | None = None
+        self._kind: object = None
+        self._next: Patch | None = None
+
+    def measure(self, picture: Heat | None, middle: complex, side: float) -> Shift:
+        """Call it once a frame, with the picture whose pixels the box is in."""
+        last, kind = self._next, None if picture is None else (picture.shape, picture.dtype)
+        last, self._kind = last if kind == self._kind else None, kind
+        if picture is None or min(picture.shape[:2]) < SAMPLES:
+            self.patch = self._next = None
+            return Shift()
+        widest = min(picture.shape[:2]) // SAMPLES
+        step = min(max(round(SIDES * side / SAMPLES), 1), widest)
+        self.patch = self._next = patch = Patch.take(picture, middle, last.step if last else step)
+        if not 0.7 < step / patch.step < 1.4:
+            self._next = Patch.take(picture, middle, step)
+        return patch.shift_from(last) if last else Shift()
