@@ -6,12 +6,14 @@ python benchmarks/field.py SEQUENCES
 import argparse
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import staging
 from staging import BEFORE, CUT, Clip, Source, Stage
 
 from pitviper import Model, Tracker
+from pitviper.evaluation.passes import one_pass
 from pitviper.geometry import Flags, Floats, overlap
 
 TRIALS = 10
@@ -56,6 +58,13 @@ def camera_survived(model: Model, sources: list[Source], name: str) -> list[bool
     return [run(model, staging.filmed(one, staging.CAMERAS[name]))[0].mean() >= 0.9 for one in sources]
 
 
+def black_cost(model: Model, source: Source) -> float:
+    """The time of 500 black frames, against that of as many ordinary ones."""
+    usual = median(one_pass(Tracker(model), source.images, source.boxes).seconds for _ in range(3)) / len(source.images)
+    frames = [source.images[0], *[np.zeros_like(source.images[0])] * 500]
+    return one_pass(Tracker(model), frames, source.boxes[[0] * len(frames)]).seconds / 500 / usual
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sequences", type=Path)
@@ -71,6 +80,7 @@ def main() -> None:
     } | {name: camera_survived(model, sources, name) for name in staging.CAMERAS}
     for name, passed in trials.items():
         print(f"| {name} | {sum(passed)} of {len(passed)} |")
+    print(f"| a black frame's time, against the usual | {black_cost(model, sources[6]):.1f} |")
 
 
 if __name__ == "__main__":
