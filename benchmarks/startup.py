@@ -59,6 +59,12 @@ def main() -> None:
                 found = [track(video, arguments.box, options) for _ in range(runs)]
                 first, memory, frames, rate = map(median, zip(*found, strict=True))
                 print(f"| {name} | {frames} | {first:.2f} | {memory:.0f} | {rate:.0f} |")
+        began = time.perf_counter()
+        track(arguments.video, arguments.box, ["--box", arguments.box] * 3)
+        together = time.perf_counter() - began
+        for _ in range(4):
+            track(arguments.video, arguments.box, [])
+        print(f"\nfour targets: {together:.1f} s at once, {time.perf_counter() - began - together:.1f} s in four runs")
 
 
 if __name__ == "__main__":

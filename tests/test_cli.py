@@ -30,6 +30,13 @@ def rows(path):
     return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
 
 
+def remux(source, target):
+    stream = target.add_stream_from_template(source.streams.video[0])
+    for packet in (packet for packet in source.demux() if packet.size):
+        packet.stream = stream
+        target.mux(packet)
+
+
 def files():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
@@ -92,6 +99,9 @@ def test_boxes_as_people_type_them(text):
         (f"in.mp4 --box {BOX} --end 4.5", "a frame, as in 120, or a time"),
         (f"in.mp4 --box {BOX}@2 --start 3", "outside the frames that are tracked, 3 to 11"),
         (f"in.mp4 --box {BOX} --box 1280,2,30,40@5", "outside the 1280x720 picture"),
+        (f"in.mp4 --box a={BOX} --box a={BOX}@0", "two boxes for frame 0"),
+        (f"in.mp4 --box 2={BOX} --box {BOX}@3", "two boxes are called 2"),
+        (f"me:secret@cam/live --box {BOX}", "pitviper: ...@cam/live does not exist"),
         (f"in.mp4 --box {BOX} --timeout nan", "timeout"),
         (f"ftp://a/b --box {BOX}", "must start with one of rtsp"),
         (f"camera:987 --box {BOX}", "no picture came from camera:987"),
@@ -141,6 +151,13 @@ def test_start_and_end_are_exact_and_both_count(span):
     assert run(["track", "in.mp4", "--box", BOX, "--video", "v.mp4", *span.split()]) == 0
     assert [(row["frame"], row["time"]) for row in rows("in.tracks.csv")][::3] == [("3", "0.1"), ("6", "0.2")]
     assert [frame.time for frame in pitviper.read("v.mp4")] == pytest.approx([0, 1 / 30, 2 / 30, 0.1], abs=1e-3)
+
+
+def test_a_header_that_counts_too_few_frames_refuses_no_box():
+    with av.open("in.mp4") as source, av.open("parts.mp4", "w", options={"frag_duration": "100000"}) as parts:
+        remux(source, parts)
+    assert run(["track", "parts.mp4", "--box", f"{BOX}@9"]) == 0
+    assert len(rows("parts.tracks.csv")) == 3
 
 
 def test_four_targets_with_their_own_starts_and_a_new_box_give_what_four_runs_give():
@@ -197,10 +214,7 @@ def test_a_damaged_frame_keeps_the_work_before_it(capsys, flown):
 @pytest.mark.parametrize("kept", [0.9, 0.97])
 def test_a_truncated_video_says_so_and_keeps_its_rows(capsys, kept):
     with av.open("in.mp4") as source, av.open("cut.mp4", "w", options={"movflags": "faststart"}) as indexed_first:
-        stream = indexed_first.add_stream_from_template(source.streams.video[0])
-        for packet in (packet for packet in source.demux() if packet.size):
-            packet.stream = stream
-            indexed_first.mux(packet)
+        remux(source, indexed_first)
     whole = Path("cut.mp4").read_bytes()
     Path("cut.mp4").write_bytes(whole[: int(len(whole) * kept)])
     assert run(["track", "cut.mp4", "--box", BOX]) == 1

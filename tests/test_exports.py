@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -73,6 +74,22 @@ def test_every_format_is_read_back(tracks):
     assert len(stills) == 2 and np.argmin(errors) == 4
 
 
+def test_cvat_ends_each_stretch_and_a_split_view_gives_its_visible_half(tracks):
+    tracks.write_text("frame\ttarget\tx\ty\tw\th\tlost\n" + "".join(f"{at}\ta\t1,5\t2\t3\t4\t\n" for at in (0, 5, 11)))
+    assert (
+        run(["convert", "t.csv", "--to", "cvat", "--out", "c.xml", "--source", "in.mp4", "--split", "thermal-left"])
+        == 0
+    )
+    root = ElementTree.parse("c.xml")
+    assert [(int(box.get("frame")), box.get("outside")) for box in root.iter("box")] == list(
+        zip((0, 1, 5, 6, 11), "01010", strict=True)
+    )
+    assert (root.findtext(".//width"), root.find(".//box").get("xtl")) == ("640", "1.5")
+    tracks.write_text(tracks.read_text().replace("1,5", "1,234"))
+    with pytest.raises(InputError, match="line 2: x"):
+        read_tracks(tracks)
+
+
 def test_a_track_file_reads_alike_as_json_lines_and_from_a_spreadsheet(tracks):
     expected = read_tracks(tracks)
     header, *lines = TRACKS.replace(",", ";").replace(".", ",").splitlines()
@@ -103,6 +120,7 @@ def test_a_bad_row_is_named(tracks, row, message):
         ("t.csv --to coco --out . --source in.mp4", "not empty"),
         ("t.csv --to mot --out t.csv", "would overwrite the input"),
         ("t.csv --to mot --out m.txt --every 2", "--every is for"),
+        ("t.csv --to cvat --out c.xml --source in.mp4 --split thermal-left", "frame 2 is outside in.mp4"),
         ("in.mp4 --to mot --out m.txt", "not UTF-8"),
     ],
 )

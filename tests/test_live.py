@@ -1,14 +1,19 @@
+import io
 import json
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from streaming import FPS, PASSWORD, Camera, Server, free_port
 
 import pitviper
@@ -91,6 +96,36 @@ def test_two_udp_cameras_are_tracked_together_until_the_end(cameras, tmp_path, m
     assert "dropped" in capsys.readouterr().err
     assert 0.5 < float(Path("live.tracks.csv").read_text().splitlines()[-1].split(",")[1]) <= 1.001
     assert next(pitviper.read("v.mp4")).image.shape == (180, 640, 3)
+
+
+def test_mjpeg_is_timed_as_it_arrives_and_a_recording_is_refused():
+    picture = io.BytesIO()
+    Image.new("RGB", (64, 48)).save(picture, "jpeg")
+    part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (
+        picture.tell(),
+        picture.getvalue(),
+    )
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            if recorded := self.path == "/recording":
+                self.send_header("Content-Length", str(60 * len(part)))
+            self.end_headers()
+            with suppress(OSError):
+                for _ in range(60):
+                    self.wfile.write(part)
+                    time.sleep(0 if recorded else 0.1)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        with pitviper.read(f"http://127.0.0.1:{web.server_port}/live") as reader:
+            last = list(islice(reader, 9))[-1]
+        with pytest.raises(pitviper.InputError, match="is a recording"):
+            pitviper.read(f"http://127.0.0.1:{web.server_port}/recording")
+        web.shutdown()
+    assert last.time / last.index > 0.05  # FFmpeg's own guess is 0.04
 
 
 def test_silence_times_out():

@@ -57,11 +57,13 @@ def encode(path, codec, count, pixels="yuv420p", size=(64, 48), **options):
         ("a.mov", "libx265", {"x265-params": "keyint=16:log-level=none"}),
         ("a.ts", "libx264", {"g": "12"}),
         ("a.avi", "mpeg4", {}),
+        ("b.avi", "libx264", {"bf": "3"}),
     ],
 )
 def test_seeking_by_frame_or_time_gives_what_decoding_from_the_start_gives(tmp_path, name, codec, options):
     reader = pitviper.read(encode(tmp_path / name, codec, 90, **options))
     every = [(one.index, one.time, one.image.tobytes()) for one in reader]
+    assert np.all(np.diff([time for _, time, _ in every]) > 0)
     for index in (1, 31, 46, 47, 48, 63, 64, 89, 90, 500):
         reader.seek(index)
         assert [(one.index, one.time, one.image.tobytes()) for one in reader] == every[index:]
@@ -95,7 +97,9 @@ def test_the_box_follows_a_change_of_size_in_mid_stream(tmp_path, flown):
     (tmp_path / "both.ts").write_bytes((tmp_path / "0.ts").read_bytes() + (tmp_path / "1.ts").read_bytes())
     tracker, frames = pitviper.Tracker(), pitviper.read(tmp_path / "both.ts")
     tracker.init(next(frames), flown[1][0])
-    assert overlap([tracker.update(frame).box for frame in frames][-1], np.array(flown[1][7]) / 2) > 0.7
+    results = [tracker.update(frame) for frame in frames]
+    assert overlap(results[-1].box, np.array(flown[1][7]) / 2) > 0.7
+    assert [one.time for one in results] == pytest.approx(np.arange(1, 8) / 30, abs=0.01)  # two clocks, joined
 
 
 def test_an_avi_that_is_cut_short_says_so(tmp_path):

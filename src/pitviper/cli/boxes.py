@@ -34,9 +34,11 @@ def parse_cues(texts: list[str]) -> list[Cue]:
     """A box without a name is called by its place: 1, 2, ..."""
     if len(texts) > MAX_BOXES:
         raise InputError(f"{len(texts)} boxes were given; the limit is {MAX_BOXES}")
-    cues = {}
+    cues, typed = {}, {text.rpartition("=")[0].strip() for text in texts}
     for place, text in enumerate(texts, 1):
         name, _, rest = text.rpartition("=")
+        if not name.strip() and str(place) in typed:
+            raise InputError(f"two boxes are called {place}: give each target its own name")
         name, (numbers, timed, when) = name.strip() or str(place), rest.partition("@")
         if len(name) > MAX_NAME or not name.isprintable():
             raise InputError(f"a target's name must be at most {MAX_NAME} printable characters, not {name!r}")

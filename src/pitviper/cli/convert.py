@@ -6,13 +6,15 @@ from typing import Annotated, Literal
 from typer import Argument, Option, TyperException
 
 from pitviper.cli.console import progress, say
+from pitviper.cli.options import SplitOption
 from pitviper.cli.outputs import check_outputs, files_of, make_folder
 from pitviper.errors import InputError
 from pitviper.exports import formats
 from pitviper.exports.stills import write_stills
 from pitviper.media.addresses import live_address
 from pitviper.media.frame import size_of
-from pitviper.media.reader import read
+from pitviper.media.panels import as_shown
+from pitviper.media.reader import END, read
 from pitviper.tracking.trackfile import read_tracks
 
 
@@ -21,26 +23,33 @@ def convert(
     to: Annotated[Literal["mot", "cvat", "yolo", "coco"], Option(case_sensitive=False)],
     out: Annotated[Path, Option(help="A file for mot and cvat; a new folder for yolo and coco.")],
     source: Annotated[Path | None, Option(help="The video or folder that was tracked. Only mot needs none.")] = None,
+    thermal: Annotated[Path | None, Option(help="In place of --source, if thermal was tracked alone.")] = None,
+    split: SplitOption = None,
     every: Annotated[int, Option(min=1, help="For yolo and coco: take one frame in this many.")] = 1,
 ) -> None:
     """Write a track as MOT text, CVAT XML, or a YOLO or COCO data set."""
     rows, as_stills = read_tracks(tracks), to in ("yolo", "coco")
+    if out == Path("-"):
+        raise InputError("--out must be a file or a folder")
     if every > 1 and not as_stills:
         raise InputError("--every is for yolo and coco")
     if as_stills and out.is_dir() and any(out.iterdir()):
         raise InputError(f"{out} is not empty: choose another --out")
     if not as_stills:
-        check_outputs([out], files_of(tracks, source))
+        check_outputs([out], files_of(tracks, source, thermal))
     if to == "mot":
         formats.write_mot(rows, out)
         return say(f"wrote {out}")
-    if source is None or live_address(source):
+    if (recording := source or thermal) is None or live_address(recording):
         raise InputError(f"--to {to} needs the pictures: give the recording that was tracked as --source")
-    with read(source) as video:
-        first = next(video, None)
-        if first is None or first.image is None or rows[-1].frame >= (video.count or 2**31):
-            raise InputError(f"{source} has no frame {rows[-1].frame}: is it the one that was tracked?")
-        labels = formats.Labels(rows, size_of(first.image), video.count or rows[-1].frame + 1)
+    with read(source, thermal=None if source else thermal, split=split) as video:
+        first, count = next(video, None), video.index_at(END)
+        if first is None or rows[-1].frame >= count:
+            raise InputError(f"{recording} has no frame {rows[-1].frame}: is it the one that was tracked?")
+        labels = formats.Labels(rows, size_of(as_shown(first)), count)
+        if beyond := [row.frame for row in rows if not row.lost and not labels.inside(row)]:
+            size = "x".join(map(str, labels.size))
+            raise InputError(f"the box in frame {beyond[0]} is outside {recording}, which starts at {size}")
         if to == "cvat":
             formats.write_cvat(labels, out)
             return say(f"wrote {out}")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pitviper.errors import InputError
 from pitviper.media.frame import TIME_SLACK, Frame
-from pitviper.media.reader import Reader
+from pitviper.media.reader import END, Reader
 from pitviper.tracking.cues import Cue, Moment
 
 
@@ -18,21 +18,29 @@ class Span(NamedTuple):
 def span_of(reader: Reader, cues: list[Cue], start: Moment | None, end: Moment | None) -> Span:
     """Both ends count. Without a start, a recording starts at the earliest box."""
     if reader.live:
+        if early := [cue for cue in cues if start and cue.moment and cue.moment.before(start)]:
+            raise InputError(f"{early[0].target}'s box at {early[0].moment} is before --start")
         return Span(_until(dropwhile(lambda frame: bool(start and not start.reached(frame)), reader), end), None)
 
     def index(moment: Moment, beyond: float = 0.0) -> int:
         return reader.index_at(moment.seconds + beyond) if moment.frame is None else moment.frame + bool(beyond)
 
-    places = [None if cue.moment is None else index(cue.moment) for cue in cues]
-    first = index(start) if start else min(place or 0 for place in places)
-    stop = min(filter(None, (reader.count, end and index(end, 2 * TIME_SLACK))), default=None)
+    first = index(start) if start else min(index(cue.moment) if cue.moment else 0 for cue in cues)
+    places, count = [index(cue.moment) if cue.moment else first for cue in cues], reader.count
+    if max(first, *places) >= (count or 1):  # a header's count may be missing, or too low
+        count = reader.index_at(END) if count or any(one and one.frame is None for one in (start, end)) else None
+    stop = min(filter(None, (count, end and index(end, 2 * TIME_SLACK))), default=None)
     if stop is not None and first >= stop:
-        limit = f"the source has {stop} frames" if stop == reader.count else f"--end is {end}"
-        raise InputError(f"tracking cannot start at frame {first}: {limit}")
+        limit = f"the source has {stop} frames" if stop == count else f"--end is {end}"
+        raise InputError(f"tracking cannot start at {start or f'frame {first}'}: {limit}")
+    given = set[tuple[str, int]]()
     for cue, place in zip(cues, places, strict=True):
-        if place is not None and not first <= place < (stop or place + 1):
+        if not first <= place < (stop or place + 1):
             tracked = f"{first} to {stop - 1}" if stop else f"from {first}"
             raise InputError(f"{cue.target}'s box at {cue.moment} is outside the frames that are tracked, {tracked}")
+        if (cue.target, place) in given:
+            raise InputError(f"{cue.target} has two boxes for frame {place}")
+        given.add((cue.target, place))
     reader.seek(first)
     return Span(_until(reader, end), stop and stop - first)
 

@@ -18,7 +18,7 @@ class Labels(NamedTuple):
     """By frame."""
     size: Size
     frames: int
-    """In the video, as far as is known."""
+    """In the video."""
 
     @property
     def targets(self) -> list[str]:
@@ -83,9 +83,13 @@ def write_cvat(labels: Labels, path: Path) -> None:
         _fill(SubElement(listed, "label"), {"name": name})
     for place, target in enumerate(labels.targets):
         track, shown = Element("track", id=str(place), label=class_of(target), source="auto"), None
-        rows = [row for row in labels.rows if row.target == target]
-        ending = [rows[-1].model_copy(update={"frame": rows[-1].frame + 1, "lost": True})]
-        for row in rows + ending * (rows[-1].frame + 1 < labels.frames):
+        rows = {row.frame: row for row in labels.rows if row.target == target}
+        ends = {
+            at + 1: row.model_copy(update={"frame": at + 1, "lost": True})
+            for at, row in rows.items()
+            if at + 1 not in rows
+        }
+        for row in (row for at, row in sorted((rows | ends).items()) if at < labels.frames):
             box = labels.inside(row)
             if drawn := box or shown:
                 edges = {"xtl": drawn.x, "ytl": drawn.y, "xbr": drawn.x + drawn.w, "ybr": drawn.y + drawn.h}

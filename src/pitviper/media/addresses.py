@@ -49,7 +49,8 @@ def _camera(name: str, shown: str) -> Address:
 def without_secrets(text: str) -> str:
     """Each URL cut to its host and port. Cameras take passwords in the path and the query too."""
     pattern = rf"\b({'|'.join(SCHEMES)}):/+(.*@\S*|\S*)"
-    return re.sub(pattern, lambda url: _host_only(url[1], url[2]), text, flags=re.IGNORECASE)
+    text = re.sub(pattern, lambda url: _host_only(url[1], url[2]), text, flags=re.IGNORECASE)
+    return re.sub(r"(?<![^\s/])[^\s:/\\]+:[^\s/\\]+@", "...@", text)  # a mistyped URL's user and password
 
 
 def _host_only(scheme: str, rest: str) -> str:

@@ -84,7 +84,7 @@ class ImageFolder:
         self.seconds: float | None = len(self._paths) / self.fps
 
     def index_at(self, time: float) -> int:
-        return even_index(time, self.fps)
+        return min(even_index(time, self.fps), self.count or 0)
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         for index in range(start, len(self._paths)):
@@ -106,7 +106,7 @@ class ImageStack:
         self.seconds: float | None = self._pages / self.fps
 
     def index_at(self, time: float) -> int:
-        return even_index(time, self.fps)
+        return min(even_index(time, self.fps), self.count or 0)
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
         with _opened(self._path, thermal) as stored:

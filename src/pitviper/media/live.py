@@ -18,6 +18,8 @@ from pitviper.media.frame import DEFAULT_FPS, Picture
 STALL = 3.0
 """Seconds of silence after which a connection is given up, and a new one tried."""
 RETRY = 0.25
+UNTIMED = "mpjpeg", "mjpeg", "h264", "hevc"
+"""Formats without a clock, for which FFmpeg makes one up."""
 DRIFT = 1.0
 """Seconds by which the stream's own clock may stray from ours before it is set again."""
 
@@ -57,15 +59,17 @@ class _Receiver(threading.Thread):
             target, "r", kind, options, timeout=(self._timeout, STALL), metadata_errors="replace"
         ) as container:
             stream, offset = container.streams.video[0], None
-            if target.startswith("http") and container.duration:
+            if target.startswith("http") and (container.duration or (container.size or 0) > 0):
                 self.trouble, self.hopeless = "it is a recording: download it first", True
                 return
             self.fps = float(stream.guessed_rate or DEFAULT_FPS)
             for packet in container.demux(stream):
-                if self.stopped.is_set():
+                stale = offset is not None and time.monotonic() - self.heard > 0.9 * STALL  # let go at a time-out
+                if self.stopped.is_set() or stale:
                     return
                 with suppress(av.InvalidDataError):  # a lost packet; the next keyframe mends the picture
                     for picture in stream.decode(packet):
+                        picture.pts = None if container.format.name in UNTIMED else picture.pts
                         offset = self._keep(picture, offset, stream.sample_aspect_ratio)
         self.trouble = "the stream ended"
 

@@ -53,6 +53,14 @@ class Panels:
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
 
 
+def as_shown(frame: Frame) -> Pixels:
+    """The picture that boxes are in, as BGR bytes."""
+    if frame.image is not None:
+        return frame.image
+    assert frame.thermal is not None
+    return np.dstack([Tone.measure(frame.thermal).apply(frame.thermal)] * 3)
+
+
 def _mapped(box: Box, matrix: Floats) -> Box:
     """The box through the middles of its mapped sides."""
     middles = homography.project(matrix, np.array([[0, 0.5], [1, 0.5], [0.5, 0], [0.5, 1]]) * box[2:] + box[:2])

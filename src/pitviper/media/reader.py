@@ -14,6 +14,8 @@ from pitviper.media.live import LiveStream
 from pitviper.media.pairing import LivePair, Paired, Single, Split, Stream
 from pitviper.media.video import VideoFile
 
+END = 1e11
+"""Seconds: after any recording's end."""
 FPS_RANGE = (0.001, 10000)
 TIMEOUT, MAX_TIMEOUT = 15.0, 86400
 
@@ -47,8 +49,8 @@ class Reader:
         return self._live[0].dropped if self._live else 0
 
     def index_at(self, time: float) -> int:
-        """The number of the first frame at or after `time` seconds; one that does not exist, if they end before."""
-        if not abs(time) < 1e12:
+        """The number of the first frame at or after `time` seconds; the number of frames, if they end before."""
+        if not abs(time) <= END:
             raise InputError(f"time must be a finite number of seconds, not {time}")
         return self._recording().index_at(time)
 

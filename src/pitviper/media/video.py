@@ -1,5 +1,6 @@
 """A video file, decoded by FFmpeg."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import suppress
@@ -39,6 +40,8 @@ class VideoFile:
         with self._open() as container:
             stream = container.streams.video[0]
             self._pixel_aspect = stream.sample_aspect_ratio
+            # AVI times its packets, not its pictures.
+            self._unordered = container.format.name == "avi" and bool(stream.codec_context.has_b_frames)
             check_size(path, round(stream.width * (self._pixel_aspect or 1)), stream.height)
             self.fps = float(fps or stream.guessed_rate or DEFAULT_FPS)
             self.count: int | None = stream.frames or None
@@ -63,9 +66,11 @@ class VideoFile:
         return container
 
     def index_at(self, time: float) -> int:
-        if self._retimed:
-            return even_index(time, self.fps)
+        if self._retimed and (index := even_index(time, self.fps)) < (self.count or 0):
+            return index
         if stamps := self._stamps:
+            if self._retimed:
+                return min(even_index(time, self.fps), len(stamps.frames))
             return bisect_left(stamps.frames, stamps.frames[0] + (time - TIME_SLACK) / stamps.tick)
         index = -1
         for index, _, own in self._timed(0):
@@ -82,18 +87,19 @@ class VideoFile:
 
     def _timed(self, start: int) -> Iterator[tuple[int, av.VideoFrame, float]]:
         """The first picture, then all from `start` or somewhat before it, each with its number and time."""
-        index, origin = -1, 0.0
+        index, origin, last = -1, 0.0, -math.inf
         try:
             for index, picture in self._numbered(start):
-                origin = origin if index else picture.time or 0
-                yield (
-                    index,
-                    picture,
-                    index / self.fps if self._retimed or picture.pts is None else picture.time - origin,
-                )
+                if self._retimed or self._unordered or picture.pts is None:
+                    yield index, picture, index / self.fps
+                    continue
+                if not index or picture.time - origin < last:  # the clock starts again where recordings are joined
+                    origin = picture.time - (last + 1 / self.fps if index else 0)
+                last = picture.time - origin
+                yield index, picture, last
         except (av.FFmpegError, EOFError) as error:
-            reason = getattr(error, "strerror", error)
-            raise InputError(f"{self._path} is damaged at frame {index + 1}: {reason}") from error
+            place = f"at or before frame {start}" if index < 1 < start else f"at frame {index + 1}"
+            raise InputError(f"{self._path} is damaged {place}: {getattr(error, 'strerror', error)}") from error
 
     def _numbered(self, start: int) -> Iterator[tuple[int, av.VideoFrame]]:
         if start > NEAR and (stamps := self._stamps):

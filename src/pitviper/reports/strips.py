@@ -12,9 +12,9 @@ from PIL import Image
 
 from pitviper.datasets.sequences import Sequence
 from pitviper.evaluation.summary import Summary
-from pitviper.geometry import Box, Floats, Pixels, box_around, centre, has_size, overlap
+from pitviper.geometry import Box, Floats, box_around, centre, has_size, overlap
 from pitviper.media.frame import Frame
-from pitviper.media.thermal import Tone
+from pitviper.media.panels import as_shown
 from pitviper.reports.plots import look, short
 
 FRAMES, SEQUENCES, TRACKERS = 5, 4, 10
@@ -65,7 +65,7 @@ def snapshot(summary: Summary, sequence: Sequence, tracker: str, boxes: Floats) 
 
 def _draw(axes: Axes, summary: Summary, sequence: Sequence, frame: Frame, boxes: Mapping[str, Floats]) -> None:
     """A tracker that has no box in view gets a cross in its colour."""
-    picture, row = _picture(frame), frame.index // sequence.stride
+    picture, row = as_shown(frame)[..., ::-1], frame.index // sequence.stride
     truth = Box(*sequence.truth[row].tolist())
     view = _view(truth, picture.shape[1], picture.shape[0])
     left, top, right, bottom = view.x, view.y, view.x + view.w, view.y + view.h
@@ -84,13 +84,6 @@ def _draw(axes: Axes, summary: Summary, sequence: Sequence, frame: Frame, boxes:
     label = {"facecolor": "black", "linewidth": 0, "pad": 1.5}
     axes.text(0.02, 0.97, f"#{frame.index}", color="white", va="top", transform=axes.transAxes, bbox=label)
     axes.set(xlim=(left, right), ylim=(bottom, top))
-
-
-def _picture(frame: Frame) -> Pixels:
-    if frame.image is not None:
-        return frame.image[..., ::-1]
-    assert frame.thermal is not None
-    return np.dstack([Tone.measure(frame.thermal).apply(frame.thermal)] * 3)
 
 
 def _view(target: Box, width: int, height: int) -> Box:

@@ -20,6 +20,11 @@ class Moment(NamedTuple):
     def __str__(self) -> str:
         return f"{self.seconds:g} s" if self.frame is None else f"frame {self.frame}"
 
+    def before(self, other: "Moment") -> bool:
+        """As far as can be told: a frame and a time do not compare."""
+        alike = (self.frame is None) == (other.frame is None)
+        return alike and (self.frame or self.seconds) < (other.frame or other.seconds)
+
     def reached(self, frame: Frame) -> bool:
         return frame.time >= self.seconds - TIME_SLACK if self.frame is None else frame.index >= self.frame
 

@@ -118,7 +118,13 @@ def _csv_records(lines: list[str], path: Path) -> Iterator[tuple[int, dict[str, 
                     f"{path}, line {above + table.line_num}: expected {len(names)} cells, not {len(cells)}"
                 )
             record = {name: cell.strip() for name, cell in zip(names, cells, strict=False)}
-            numbers = {name: cell.replace(",", ".") if delimiter != "," else cell for name, cell in record.items()}
+            numbers = {name: _plain_number(cell, delimiter) for name, cell in record.items() if cell}
             yield above + table.line_num, numbers | {"target": re.sub("^'(?=[-=+@'])", "", record.get("target", ""))}
     except csv.Error as error:
         raise InputError(f"{path}, line {above + table.line_num}: {error}") from error
+
+
+def _plain_number(cell: str, delimiter: str) -> str:
+    """With a point, and no zeros after it. Away from semicolons, 1,234 may be a thousand, and stays to be refused."""
+    unclear = delimiter != ";" and re.fullmatch("-?[1-9][0-9]{0,2},[0-9]{3}", cell)
+    return cell if unclear else re.sub(r"\.0*$", "", cell.replace(",", "."))
