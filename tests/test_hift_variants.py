@@ -12,11 +12,13 @@ from pitviper.analysis.variants import VARIANTS, chosen_variants
 from pitviper.cli import run
 from pitviper.cli.settings import changed_settings
 from pitviper.errors import InputError
+from pitviper.geometry import Window, centre, side
 from pitviper.nets import weights
 from pitviper.nets.boxes import Truth
 from pitviper.nets.hift.network import HiFT
 from pitviper.nets.hift.settings import PAPER, HiFTSettings
-from pitviper.runtime.graphs import locate
+from pitviper.runtime.graphs import Graphs, locate, template_inputs
+from pitviper.tracking.decoding import peak
 from pitviper.training import loop
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
@@ -119,6 +121,21 @@ def test_runs_trained_together_end_as_they_would_alone(source, folders, tmp_path
 def test_settings_that_do_not_fit_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         changed_settings(SHIPPED, [change])
+
+
+def test_the_shipped_graphs_match_the_shipped_weights(flown):
+    network, graphs = weights.load_network(locate("hift") / weights.FILE_NAME).eval(), Graphs("hift", 1)
+    box = flown[1][0]
+    small, large = (Window(*centre(box), side(box.w, box.h) * size / 24, size) for size in (48, 96))
+    template, search = small.crop(flown[0][0]), large.crop(flown[0][3])[None]
+    (found,) = graphs.exits(search, graphs.embed(template, small.to_crop(box)))
+    with torch.no_grad():
+        known = network.embed_template(*map(torch.tensor, template_inputs(template, small.to_crop(box)).values()))
+        scores, boxes, _ = network.search(torch.tensor(search), known)
+    assert scores.max() > 0.3
+    np.testing.assert_allclose(found.scores, scores[0], atol=0.08)
+    best = (..., *peak(found.scores))
+    np.testing.assert_allclose(found.boxes[best], boxes[0][best], atol=1.5)
 
 
 def test_variants_as_people_type_them():

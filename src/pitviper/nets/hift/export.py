@@ -10,7 +10,11 @@ from pitviper.nets.hift.network import HiFT
 from pitviper.nets.onnx_graph import blank_crops, template_example, write_graph
 from pitviper.runtime.manifest import Manifest, Penalty, Stage, Tuning
 
-FULL_PEAK = 6.5
+FULL_PEAK = 7.5
+PART_TRACKING = {
+    "full_peak": 4.2,
+    "tuning": Tuning(size_rate=0.7, lost_score=0.27, guess_score=0.07, found_score=0.36, update_score=0.55),
+}
 PAPER_TRACKING = {
     "penalty": Penalty(strength=0.08, least_size=10),
     "padding": "mean",
@@ -33,8 +37,8 @@ class _SearchGraph(nn.Module):
         self.network, self.fields = network, fields
 
     def forward(self, crop: Tensor, *template: Tensor) -> tuple[Tensor, ...]:
-        prediction, _ = self.network.predict(crop, dict(zip(self.fields, template, strict=True)))
-        return self.network.scores(prediction), self.network.boxes(prediction), *prediction
+        scores, boxes, prediction = self.network.search(crop, dict(zip(self.fields, template, strict=True)))
+        return scores, boxes, *prediction
 
 
 def export_hift(network: HiFT, folder: Path) -> Manifest:
@@ -56,4 +60,5 @@ def export_hift(network: HiFT, folder: Path) -> Manifest:
         template_graph="template.onnx",
         stages=(Stage(graph="stage1.onnx", depth=1),),
     )
-    return manifest.model_copy(update=PAPER_TRACKING) if settings.tracking == "paper" else manifest
+    by_parts = PART_TRACKING if settings.similarity == "parts" else {}
+    return manifest.model_copy(update=PAPER_TRACKING if settings.tracking == "paper" else by_parts)

@@ -48,6 +48,14 @@ class HiFT(nn.Module):
         inside, central = (prediction.cls1[:, 1] - prediction.cls1[:, 0]).sigmoid(), prediction.cls2[:, 0]
         return (inside + central) / 2 if self.settings.tracking == "paper" else inside * central.sigmoid()
 
+    def search(self, crop: Tensor, template: Template) -> tuple[Tensor, Tensor, Prediction]:
+        """Scores and boxes to track by. The heads are sure of any fair object, so the parts' likeness tempers them."""
+        prediction, matches = self.predict(crop, template)
+        scores = self.scores(prediction)
+        if isinstance(self.similarity, Parts) and self.settings.tracking != "paper":
+            scores = scores * self.similarity.likeness(matches[-1], template)
+        return scores, self.boxes(prediction), prediction
+
     def boxes(self, prediction: Prediction) -> Tensor:
         """(B, 4, S, S)."""
         return decode_boxes(prediction.loc, self.grid) + self.grid.rounded_off(prediction.loc)[:, None, None]

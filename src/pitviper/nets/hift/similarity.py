@@ -85,3 +85,8 @@ class Parts(nn.Module):
             found.maps.append(mix(torch.cat([2 * both.mT, features], 2)) + template["shape"])
             found.matches.append(cosines)
         return found
+
+    def likeness(self, cosines: Tensor, template: Template) -> Tensor:
+        """(B, S, S), from 0 to 1: how well the inner parts match, for a target centred on each cell."""
+        cells, centred = self.settings.cells, parts.centred(cosines, template["rows"], template["columns"])
+        return centred.view(-1, parts.SIDE, parts.SIDE, cells, cells)[:, 1:-1, 1:-1].mean((1, 2)).clamp(min=0)
