@@ -46,10 +46,13 @@ def _read_matlab(file: Path) -> tuple[Floats, float | None]:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"{file} is over the limit of {MAX_BYTES // 2**20} MB for a result file")
     try:
-        variables = {name: value for name, value in loadmat(file, simplify_cells=True).items() if name[0] != "_"}
+        # Toolkits often save their whole workspace, which is slow to read.
+        found = loadmat(file, simplify_cells=True, variable_names=["results"])
+        found = found if "results" in found else loadmat(file, simplify_cells=True)
+        variables = {name: value for name, value in found.items() if name[0] != "_"}
     except Exception as error:  # a damaged file can raise nearly anything
         raise InputError(f"{file} is damaged, or in MATLAB's format 7.3: save it with -v7") from error
-    stored = next(iter(variables.values())) if len(variables) == 1 else variables.get("results", variables)
+    stored = next(iter(variables.values())) if len(variables) == 1 else variables
     fields = stored if isinstance(stored, dict) else {"res": stored}
     rows, kind = fields.get("res"), str(fields.get("type", "rect"))
     if kind not in ("rect", "4corner"):

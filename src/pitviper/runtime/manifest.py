@@ -53,6 +53,8 @@ class Tuning(_Frozen):
     """Under this score a peak is not even a good guess: the box goes on as it was going."""
     found_score: Share = 0.5
     """A lost target is taken back only at this score."""
+    search_frames: Annotated[int, Field(ge=1)] = 1
+    """A lost target is sought in a new place once in this many frames. Each look costs as much as a frame."""
     least_side: Annotated[float, Field(ge=0)] = 16
     """Pixels. A smaller target is searched for as widely as one of this size."""
     update_frames: Annotated[int, Field(ge=1)] = 15

@@ -45,7 +45,9 @@ class Patch(NamedTuple):
             for at, length in ((middle.real, picture.shape[1]), (middle.imag, picture.shape[0]))
         )
         region = picture[top : top + SAMPLES * step : step, left : left + SAMPLES * step : step]
-        grey = np.nan_to_num((region if region.ndim == 2 else region[..., 1]).astype(np.float32), False, 0, 0, 0)
+        grey = (region if region.ndim == 2 else region[..., 1]).astype(np.float32)
+        if picture.dtype.kind == "f":
+            grey[~np.isfinite(grey)] = 0
         spectrum = np.fft.rfft2((grey - grey.mean()) * _TAPER)
         return Patch(complex(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
 

@@ -120,7 +120,8 @@ class Pursue(Follow):
         if self.lost:
             self._loss = loss = loss or _Loss(point_of(self.box))
             hopeful = sighting.score >= HOPEFUL_SHARE * tuning.lost_score and not loss.after_cut and loss.lead is None
-            if loss.frames and not hopeful and (found := self._search(loss, sighting.score, elsewhere)):
+            due = loss.frames and (loss.lead is not None or loss.frames % tuning.search_frames == 0)
+            if due and not hopeful and (found := self._search(loss, sighting.score, elsewhere)):
                 sighting, self.lost, self._motion = found, False, Motion(point_of(found.box), None)
             loss.frames += 1
         if not self.lost:
