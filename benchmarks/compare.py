@@ -110,7 +110,8 @@ def report(rows: dict[str, Row], starts: int) -> None:
 def plot(rows: dict[str, Row], starts: int, path: Path) -> None:
     """Without the variants."""
     figure = Figure((7, 4.2), 130, layout="constrained")
-    axes = figure.subplots(subplot_kw={"xscale": "log", "ylabel": f"success, {starts} starts"})
+    passes = "one pass" if starts == 1 else f"{starts} starts"
+    axes = figure.subplots(subplot_kw={"xscale": "log", "ylabel": f"success, {passes}"})
     for name, row in rows.items():
         if "," not in name:
             place = 1000 / row.milliseconds, row.success
