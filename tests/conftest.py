@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from itertools import islice
@@ -13,6 +14,7 @@ from pitviper.media.writer import VideoWriter
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # exporting makes millions of objects, and each collection walks all of PyTorch's
 
 
 def named_folder(variable, content):
