@@ -8,6 +8,7 @@ import pitviper
 from pitviper import homography
 from pitviper.geometry import Window, overlap
 from pitviper.media.thermal import Tone
+from pitviper.tracking.camera import CameraMotion
 from pitviper.tracking.views import ThermalView
 
 PALETTES = {
@@ -216,12 +217,28 @@ def test_a_track_begun_on_thermal_alone_refuses_visible_frames(model, flown, hea
         tracker.update(flown[0][1], thermal=heats[1])
 
 
-def test_scattered_pixels_without_a_reading_leave_no_specks():
+@pytest.mark.parametrize("unread", [np.nan, 0, 65535])
+def test_scattered_pixels_without_a_reading_leave_no_specks(unread):
     ramp = np.tile(np.linspace(20, 30, 160, dtype=np.float32), (120, 1))
-    holed = np.where(np.random.default_rng(0).random(ramp.shape) < 0.1, np.nan, ramp)
+    holed = np.where(np.random.default_rng(0).random(ramp.shape) < 0.1, unread, ramp)
     assert np.abs(toned(holed) - toned(ramp))[:, 2:-2].max() <= 4
 
 
 def test_hot_parts_that_are_tinted_red_stay_hot(scene):
     tinted = np.where((hot := scene > 220)[..., None], np.uint8([0, 0, 255]), scene[..., None])
     assert hot.any() and toned(tinted)[hot].min() > toned(tinted)[~hot].max()
+
+
+@pytest.mark.parametrize("fault", [0, 65535, 30000, np.nan])
+def test_faulty_pixels_do_not_hide_the_cameras_motion(heats, fault):
+    faulty, motion = np.random.default_rng(0).random((400, 400)) < 0.004, CameraMotion()
+    for left in (100, 108):
+        counts = np.where(faulty, fault, 7000.0 + heats[0][200:600, left : left + 400])
+        shift = motion.measure(counts if np.isnan(fault) else counts.astype(np.uint16), 200 + 200j, 20)
+    assert shift.pixels == pytest.approx(-8, abs=1)
+
+
+def test_a_saturated_fire_stays_hot(scene):
+    raw = 7000 + scene.astype(np.uint16)
+    raw[100:110, 100:110] = 65535
+    assert toned(raw)[101:109, 101:109].min() > 240

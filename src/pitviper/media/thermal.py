@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pitviper.geometry import Floats, Heat, Pixels
+from pitviper.geometry import Flags, Floats, Heat, Pixels
 from pitviper.media.palettes import GREY_PLANE, Palette, recognise, warmth
 
 SAMPLES = 2000
@@ -54,10 +54,11 @@ class Tone:
             levels = picture if picture.ndim == 2 else picture[..., GREY_PLANE]
             return self._curve(np.arange(256, dtype=np.float32)).take(levels)
         values = warmth(picture, self.palette)
-        if picture.dtype.kind == "f":
+        if picture.dtype != np.uint8:
             for shift, axis in ((1, 1), (1, 0), (-1, 1), (-1, 0)):  # a pixel without a reading takes a neighbour's
-                if (unread := np.isnan(values)).any():
-                    values = np.where(unread, np.roll(values, shift, axis), values)
+                if (read := has_reading(values)).all():
+                    break
+                values = np.where(~read & np.roll(read, shift, axis), np.roll(values, shift, axis), values)
         return self._curve(values)
 
     def _curve(self, values: Floats) -> Pixels:
@@ -65,6 +66,10 @@ class Tone:
         inside = share.clip(0, 1)
         beyond = share - inside
         return np.asarray(24.5 + 192 * inside + 192 * beyond / (1 + np.maximum(5 * beyond, -8 * beyond)), np.uint8)
+
+
+def has_reading(counts: Floats) -> Flags:
+    return np.asarray(np.isfinite(counts) & (counts != 0) & (counts != 2**16 - 1))
 
 
 @lru_cache(maxsize=8)
@@ -76,8 +81,8 @@ def _scattered(height: int, width: int) -> tuple[NDArray[np.intp], NDArray[np.in
 
 def _levels(sample: Heat, palette: Palette) -> tuple[float, float]:
     values = warmth(sample, palette).ravel()
-    if sample.dtype != np.uint8:  # in raw counts, these stand for no reading
-        read = np.isfinite(values) & (values != 0) & (values != 2**16 - 1)
+    if sample.dtype != np.uint8:
+        read = has_reading(values)
         values = values[read] if read.any() else np.zeros(1)
     values = np.sort(values)
     low, high = (float(values[round(share * (len(values) - 1))]) for share in TAILS)

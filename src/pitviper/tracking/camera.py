@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pitviper.geometry import Floats, Heat
+from pitviper.media.thermal import has_reading
 
 SAMPLES = 64
 SIDES = 14
@@ -53,9 +54,8 @@ class Patch(NamedTuple):
         )
         region = picture[top : top + SAMPLES * step : step, left : left + SAMPLES * step : step]
         grey = (region if region.ndim == 2 else region[..., 1]).astype(np.float32)
-        if picture.dtype.kind == "f":
-            read = np.isfinite(grey)
-            grey[~read] = grey[read].mean() if read.any() else 0
+        if picture.dtype != np.uint8:
+            grey = _without_faults(grey)
         spectrum = (_DOWN_BANDS @ ((grey - grey.mean()) @ _ACROSS).view(np.complex64)).reshape(len(_CYCLES), -1)
         return Patch(complex(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
 
@@ -73,6 +73,14 @@ class Patch(NamedTuple):
         if self.samples.dtype != np.uint8 or other.samples.shape != self.samples.shape:
             return 1.0
         return float(np.minimum(_colours(self.samples), _colours(other.samples)).sum())
+
+
+def _without_faults(counts: Floats) -> Floats:
+    """Dead and stuck pixels do not move with the ground, and in raw counts a few of them outweigh it."""
+    read = has_reading(counts)
+    values = np.sort(counts[read]) if read.any() else np.zeros(1, np.float32)
+    low, middle, high = (values[int(share * len(values))] for share in (0.02, 0.5, 0.98))
+    return np.where(read & (np.abs(counts - middle) <= 2 * (high - low)), counts, middle)
 
 
 def _summit(line: Floats, at: int) -> float:
