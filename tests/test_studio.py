@@ -16,6 +16,8 @@ from fastapi.testclient import TestClient
 
 from pitviper import InputError, Model, Tracker, read
 from pitviper.cli import run
+from pitviper.datasets.exported import find_exported
+from pitviper.errors import Problems
 from pitviper.media.alignment import Alignment
 from pitviper.studio import edits
 from pitviper.studio.actions import Action
@@ -30,16 +32,21 @@ MARK, FRAMES = Mark(1, 1, 9, 9, 1, False, 0, 0), 12
 @pytest.fixture
 def opened(clip, tmp_path):
     """Opens a studio; `tracked` counts the frames that its trackers see."""
-    model = Model("hift")
+    model = Model()
 
     class Counting(Tracker):
         def update(self, frame, **more):
             start.tracked.append(frame.index)
             return super().update(frame, **more)
 
-    def start():
+    def start(recording=None):
         studio = Studio(
-            Reel(Recording(clip)), Alignment(), lambda _: Counting(model), [], tmp_path / "w.json", tmp_path / "out"
+            Reel(recording or Recording(clip)),
+            Alignment(),
+            lambda _: Counting(model),
+            [],
+            tmp_path / "w.json",
+            tmp_path / "out",
         )
         studio.actions.reel.count_frames()
         return studio
@@ -216,3 +223,32 @@ def test_everything_can_be_tracked_again(opened, flown):
     do(studio := opened(), "draw", box=flown[1][0])
     assert do(studio, "forward") == do(studio, "again")
     assert opened.tracked == [*range(1, FRAMES)] * 2
+
+
+def exported(studio):
+    do(studio, "export", kind="training")
+    while not (export := studio.actions.exporter.last).done:
+        time.sleep(0.01)
+    assert export.failure is None
+    return export.path
+
+
+def test_training_takes_the_last_export_though_older_ones_were_deleted(opened, flown, clip, tmp_path):
+    (link := tmp_path / "link.m2ts").symlink_to(clip)
+    do(studio := opened(Recording(link)), "draw", box=flown[1][0])
+    first, _ = exported(studio), exported(studio)
+    shutil.rmtree(first)
+    last = exported(studio)
+    (sequence,) = find_exported((tmp_path / "out").rename(tmp_path / "link-exports"), Problems())
+    assert (last.name, sequence.source.parent.name, sequence.source.name) == (
+        "link.training-3",
+        last.name,
+        "video.m2ts",
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*has not started")
+def test_a_training_export_is_blank_where_thermal_is_late(opened, flown, clip):
+    do(studio := opened(Recording(clip, clip, thermal_offset=0.1)), "draw", frame=5, box=flown[1][5])
+    blank = [np.ptp(frame.thermal) < 9 for frame in read(thermal=exported(studio) / "thermal.mp4")]
+    assert len(blank) == 6 and blank[0] and not any(blank[3:])

@@ -1,6 +1,7 @@
 """Files with a `format` number, checked against a pydantic model; and writing a file without harm to another."""
 
 import os
+import re
 from itertools import count
 from pathlib import Path
 from typing import TypeVar
@@ -43,10 +44,22 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 
 def unused_name(source: Path, kind: str, suffix: str, folder: Path = Path()) -> Path:
-    """A file that the user did not name is never replaced: two cameras both make DJI_0001.MP4."""
-    stem = source.resolve().stem
-    names = (folder / f"{stem}.{kind}{f'-{number}' if number > 1 else ''}{suffix}" for number in count(1))
-    return next(name for name in names if not name.exists())
+    """A file that the user did not name is never replaced: two cameras both make DJI_0001.MP4.
+
+    The newest has the highest number, even where older ones have been deleted.
+    """
+    name = f"{named(source).stem}.{kind}"
+    shape = re.compile(f"{re.escape(name)}(?:-([0-9]{{1,9}}))?{re.escape(suffix)}", re.IGNORECASE)
+    number = 1 + max(
+        (int(found[1] or 1) for path in folder.glob("*") if (found := shape.fullmatch(path.name))), default=0
+    )
+    names = (folder / f"{name}{f'-{one}' if one > 1 else ''}{suffix}" for one in count(number))
+    return next(one for one in names if not one.exists())
+
+
+def named(path: Path) -> Path:
+    """Absolute, and ending in a name. A link keeps its own."""
+    return path.resolve() if path.name in ("", "..") else path.absolute()
 
 
 def write_whole(path: Path, content: bytes) -> None:

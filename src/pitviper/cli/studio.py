@@ -15,6 +15,7 @@ from pitviper.cli.outputs import check_outputs, files_of
 from pitviper.errors import InputError
 from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
+from pitviper.records import named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
 from pitviper.tracking.tracker import Model, Tracker
 
@@ -49,8 +50,7 @@ def studio(
     recording = Recording(Path(source) if source else None, thermal, fps, thermal_fps, thermal_offset, split)
     if alignment and not recording.paired:
         raise InputError("--alignment needs both cameras: a visible source, with --thermal or --split")
-    whole = recording.path.absolute()
-    whole = whole.resolve() if whole.name in ("", "..") else whole
+    whole = named(recording.path)
     work = work or whole.with_name(f"{whole.name}.studio.json")
     chosen = {"model": model if model in shipped_names() else Path(model).absolute(), "tau": tau, "provider": provider}
     words = [f"--{name}={value}" for name, value in chosen.items() if value not in (None, DEFAULT, "cpu")]

@@ -10,10 +10,14 @@ from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, Problems, listed, warn
 from pitviper.geometry import Floats, has_size
 from pitviper.media import images
+from pitviper.records import named
 from pitviper.tables import read_text
 
 TEXTS = ".txt", ".csv", ".tsv", ".jsonl"
-VIDEOS = ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpg", ".mts", ".ts", ".webm"
+VIDEOS = (
+    *(".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv"),
+    *(".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
+)
 TRUTHS = "groundtruth", "groundtruth_rect", "visible", "init", "video", "rgb"
 THERMAL_TRUTHS = "groundtruth_thermal", "thermal", "infrared", "ir"
 VISIBLE = "video", "visible", "rgb", "color", "img", "images", "frames"
@@ -75,8 +79,7 @@ def _in_folder(folder: Path, problems: Problems) -> list[Sequence]:
         visible = folder
     if not visible and not thermal:  # the truth alone is enough for scoring
         visible = folder / "video.mp4"
-    name = folder.resolve().name if folder.name in ("", "..") else folder.name
-    return _sequences(name, truth, visible, thermal, files, problems)
+    return _sequences(named(folder).name, truth, visible, thermal, files, problems)
 
 
 def _box_files(video: Path, texts: dict[str, Path]) -> list[Path]:

@@ -10,11 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import oslex
 
 from pitviper import InputError, Result
 from pitviper.exports import formats
 from pitviper.exports.stills import write_data_set
+from pitviper.geometry import GREY
 from pitviper.media import overlay
 from pitviper.media.alignment import Alignment, Saved
 from pitviper.media.frame import size_of
@@ -164,6 +166,11 @@ class _Job:
         self._tracks(folder / "groundtruth.csv", "csv")
 
     def _paired(self, folder: Path) -> Iterator[float]:
+        """Where the thermal camera has no picture, its film is blank."""
+        with self.exporter.recording.open() as video:
+            some = next((frame.thermal for frame in video if frame.thermal is not None), None)
+        if some is None:
+            raise InputError("no frame has a thermal picture")
         with ExitStack() as stack:
             video, tone = stack.enter_context(self.exporter.recording.open()), None
             films = [
@@ -172,10 +179,11 @@ class _Job:
             for frame in islice(video, max(self.frames) + 1):
                 assert frame.image is not None
                 films[0].write(frame.image, frame.time)
-                if frame.thermal is None:
-                    raise InputError(f"frame {frame.index} has no thermal picture, and training needs one for each")
-                tone = Tone.measure(frame.thermal, tone)
-                films[1].write(tone.apply(frame.thermal)[..., None].repeat(3, 2), frame.time)
+                heat = np.full(some.shape[:2], GREY, np.uint8)
+                if frame.thermal is not None:
+                    tone = Tone.measure(frame.thermal, tone)
+                    heat = tone.apply(frame.thermal)
+                films[1].write(heat[..., None].repeat(3, 2), frame.time)
                 yield frame.index / self.exporter.reel.count
 
     def _save_alignment(self, path: Path) -> bool:
