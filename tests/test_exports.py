@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import av
 import numpy as np
 import pytest
 
@@ -138,3 +139,16 @@ def test_the_gimbal_example():
     command = [sys.executable, Path(__file__).parents[1] / "examples/gimbal.py", "1280", "720", "90"]
     lines = subprocess.run(command, input=rows, capture_output=True, text=True, check=True).stdout.splitlines()
     assert [(one["pan"], one["tilt"]) for one in map(json.loads, lines)] == [(45, 0), (0, 45), (0, 0)]
+
+
+@pytest.mark.parametrize("kind", ["cvat", "yolo"])
+def test_a_source_that_changes_size_is_refused(tracks, capsys, kind):
+    for part, size in enumerate([(96, 128, 3), (48, 64, 3)]):
+        with av.open(f"{part}.ts", "w") as container:
+            stream = container.add_stream("libx264", 30, width=size[1], height=size[0])
+            for _ in range(3):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros(size, np.uint8), "bgr24")))
+            container.mux(stream.encode(None))
+    Path("both.ts").write_bytes(Path("0.ts").read_bytes() + Path("1.ts").read_bytes())
+    assert run(["convert", "t.csv", "--to", kind, "--out", "out", "--source", "both.ts"]) == 2
+    assert "changes size by frame 4" in capsys.readouterr().err and not Path("out").exists()

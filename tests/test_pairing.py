@@ -187,3 +187,10 @@ def test_stills_of_two_cameras_in_one_folder_get_one_warning(tmp_path):
     with pytest.warns(pitviper.InputWarning, match="alternate in size") as told:
         assert len(list(pitviper.read(folder(tmp_path / "mixed", pictures)))) == 6
     assert len(told) == 1
+
+
+def test_a_model_for_one_camera_refuses_a_late_second_one_before_it_writes(visible, tmp_path):
+    (out := tmp_path / "kept.csv").write_text("kept")
+    cameras = [str(visible), "--thermal", str(ffv1(tmp_path / "ir.mkv", numbered(15), 30)), "--thermal-offset", "0.3"]
+    assert run(["track", *cameras, "--model", "hift", "--box", "4,6,8,10", "--out", str(out)]) == 2
+    assert out.read_text() == "kept"

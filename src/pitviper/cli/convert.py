@@ -49,6 +49,10 @@ def convert(
         if first is None or rows[-1].frame >= count:
             raise InputError(f"{recording} has no frame {rows[-1].frame}: is it the one that was tracked?")
         labels = formats.Labels(rows, size_of(as_shown(first)), count)
+        for row in (rows[0], rows[-1]):
+            video.seek(row.frame)
+            if size_of(as_shown(next(video, first))) != labels.size:
+                raise InputError(f"{recording} changes size by frame {row.frame}, and --to {to} needs one size")
         if beyond := [row.frame for row in rows if not row.lost and not labels.inside(row)]:
             size = "x".join(map(str, labels.size))
             raise InputError(f"the box in frame {beyond[0]} is outside {recording}, which starts at {size}")

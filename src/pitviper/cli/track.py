@@ -127,7 +127,8 @@ def track(
         if thermal_boxes and first.image is not None:
             cues = _from_thermal(cues, aligned, late_size if first.thermal is None else size_of(first.thermal), first)
         _check_boxes(cues, size_of(as_shown(first)), bool(split))  # one that is due later must not fail later
-        make().init(first, cues[0].box)  # nor must the cameras
+        heat = np.zeros(late_size[::-1], np.uint8) if late_size else first.thermal
+        make().init(first.image, cues[0].box, thermal=heat)  # nor must the cameras
         try:
             with closing(ahead(frames)) as decoded:  # a live source has a thread of its own, and must not queue
                 steps = follow(chain([first], frames if reader.live else decoded), cues, make)
