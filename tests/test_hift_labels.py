@@ -151,7 +151,8 @@ def test_the_figure_draws_each_outline_at_its_size():
 def test_the_labels_command(tmp_path, capsys):
     out = tmp_path / "labels.PNG"
     assert (
-        run(["labels", "--out", str(out), "--network", "hift", "--set", "labels=rectangle", "--box", "40 30 9 40"]) == 0
+        run(["hift-labels", "--out", str(out), "--network", "hift", "--set", "labels=rectangle", "--box", "40 30 9 40"])
+        == 0
     )
     assert np.asarray(Image.open(out)).std() > 10
     capsys.readouterr()
@@ -160,6 +161,6 @@ def test_the_labels_command(tmp_path, capsys):
         (["--network", "adtrack"], "hift or hift-paper"),
         (["--out", str(tmp_path / "labels.txt")], ".png, .pdf, .svg"),
     ):
-        assert run(["labels", "--out", str(out), *options]) == 2
+        assert run(["hift-labels", "--out", str(out), *options]) == 2
         (line,) = capsys.readouterr().err.splitlines()
         assert message in line

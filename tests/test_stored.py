@@ -12,6 +12,7 @@ import pitviper
 from pitviper.cli import run
 from pitviper.evaluation.summary import Summary
 from pitviper.media.alignment import as_alignment
+from pitviper.runtime.manifest import read_manifest
 from pitviper.tracking.trackfile import read_tracks
 
 STORED = Path(__file__).parent / "stored/1"
@@ -23,6 +24,11 @@ def test_tracks(name):
     assert [row.target for row in rows] == ["car", "car", "car", "+bäume, 2", "car", "+bäume, 2"]
     assert [row.frame for row in rows if row.lost] == [3, 3]
     assert (rows[0].box, rows[0].score) == ((251, 470, 73, 59), 1)
+
+
+def test_a_manifest_keeps_every_field():
+    stored = json.loads((STORED / "every-field/manifest.json").read_text())
+    assert json.loads(read_manifest(STORED / "every-field").model_dump_json(exclude_unset=True)) == stored
 
 
 def test_an_alignment():

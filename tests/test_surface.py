@@ -1,8 +1,11 @@
 """The public surface. Programs rest on `stored/surface.txt`: add lines to it, but never change or remove one."""
 
 import inspect
+from dataclasses import fields
 from pathlib import Path
+from typing import Literal, get_args, get_origin, get_type_hints
 
+import pytest
 import typer
 
 import pitviper
@@ -19,7 +22,7 @@ def parameters(name, function):
 def python_lines():
     for name, thing in {
         **{name: getattr(pitviper, name) for name in pitviper.__all__},
-        "Got10k": Got10kTracker,
+        "Got10kTracker": Got10kTracker,
     }.items():
         yield name
         if name not in ("InputError", "InputWarning", "Reader"):
@@ -31,14 +34,37 @@ def python_lines():
                 yield from parameters(f"{name}.{member}", members[member])
 
 
+def choices(hint):
+    return get_args(hint) if get_origin(hint) is Literal else [word for one in get_args(hint) for word in choices(one)]
+
+
 def command_lines():
-    for name, command in typer.main.get_command(app).commands.items():
+    root = typer.main.get_command(app)
+    yield from (f"pitviper {word}" for one in root.params for word in one.opts)
+    for name, command in root.commands.items():
+        hints = get_type_hints(command.callback)
         for one in command.params:
             yield from (
                 f"pitviper {name} {word}" + " required" * one.required for word in one.opts + one.secondary_opts
             )
+            yield from (f"pitviper {name} {one.opts[0]} {word}" for word in choices(hints[one.name]))
+
+
+def setting_lines():
+    catalogue = pytest.importorskip("pitviper.nets.catalogue")
+    yield from (f"--network {name}" for name in catalogue.NETWORKS)
+    for name in ("adtrack", "hift"):
+        yield from (f"--network {name} --set {field.name}" for field in fields(catalogue.NETWORKS[name]))
+
+
+def promised(settings):
+    lines = (Path(__file__).parent / "stored/surface.txt").read_text().splitlines()
+    return [line for line in lines if line.startswith("--network") == settings]
 
 
 def test_the_public_surface_is_the_one_that_is_promised():
-    promised = (Path(__file__).parent / "stored/surface.txt").read_text().splitlines()
-    assert sorted([*python_lines(), *command_lines()]) == promised
+    assert sorted([*python_lines(), *command_lines()]) == promised(settings=False)
+
+
+def test_the_networks_settings_are_those_that_are_promised():
+    assert sorted(setting_lines()) == promised(settings=True)

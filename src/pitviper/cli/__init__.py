@@ -19,7 +19,7 @@ from pitviper.cli.convert import convert
 from pitviper.cli.demo import demo
 from pitviper.cli.evaluate import evaluate
 from pitviper.cli.export import export
-from pitviper.cli.labels import labels
+from pitviper.cli.labels import hift_labels
 from pitviper.cli.layers import layers
 from pitviper.cli.studio import studio
 from pitviper.cli.track import track
@@ -34,7 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, track, studio, convert, align, bench, evaluate, vot, layers, train, export, ablate, labels):
+for command in (demo, track, studio, convert, align, bench, evaluate, vot, layers, train, export, ablate, hift_labels):
     app.command("eval" if command is evaluate else None)(command)
 
 

@@ -12,4 +12,4 @@ def extra(name: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(f"{purpose} needs {error.name}: in pitviper's folder, pip install '.[{name}]'") from error
+        raise InputError(f'{purpose} needs {error.name}: in pitviper\'s folder, pip install ".[{name}]"') from error

@@ -1,4 +1,4 @@
-"""`pitviper labels`."""
+"""`pitviper hift-labels`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ from pitviper.tracking.inputs import as_box
 SUFFIXES = ".png", ".pdf", ".svg"
 
 
-def labels(
+def hift_labels(
     out: Annotated[Path, Option(help=f"The picture to write: {', '.join(SUFFIXES)}.")] = Path("hift-labels.png"),
     box: Annotated[
         str | None,
@@ -29,7 +29,7 @@ def labels(
     """Draw HiFT's three label maps, with their rectangles and circles."""
     if out.suffix.lower() not in SUFFIXES:
         raise InputError(f"--out must end in one of {', '.join(SUFFIXES)}, not {out.name}")
-    with extra("train", "labels"):
+    with extra("train", "hift-labels"):
         from pitviper.analysis.label_figure import draw_labels
         from pitviper.cli.settings import as_hift, find_origin
 
