@@ -148,7 +148,7 @@ class Tracker:
     def update(
         self, frame: Frame | Pixels | None = None, *, thermal: Heat | None = None, time: float | None = None
     ) -> Result:
-        """Find the target in the next frame. Either camera may be missing from any frame.
+        """Find the target in the next frame. Once it has been seen in both cameras, either may be missing.
 
         Args:
             frame: One from `read`, or a uint8 array in BGR, BGRA or grey.
