@@ -76,16 +76,17 @@ class Parts(nn.Module):
         return dict(zip(LEVELS, looks, strict=True)) | layout
 
     def forward(self, levels: Levels, template: Template) -> Similarity:
-        found = Similarity([], [])
-        for mix, level, name in zip(self.mixes, levels, LEVELS, strict=True):
-            cells = level.permute(0, 2, 3, 1)
-            cosines = template[name] @ parts.unit(cells[..., :MATCH_CHANNELS].flatten(1, 2)).mT
-            own = cosines.view(len(level), -1, *level.shape[2:])[:, :, self.kept, self.kept].flatten(2)
-            both = torch.cat([own, self._centred(cosines, template)], 1)
-            features = cells[:, self.kept, self.kept, MATCH_CHANNELS:].flatten(1, 2)
-            found.maps.append(mix(torch.cat([2 * both.mT, features], 2)) + template["shape"])
-            found.matches.append(cosines)
-        return found
+        """The levels go through as one batch: maps this small cost by the operator, not by the cell."""
+        cells, count = torch.cat([level.permute(0, 2, 3, 1) for level in levels]), len(LEVELS)
+        looks = torch.cat([template[name] for name in LEVELS])
+        cosines = looks @ parts.unit(cells[..., :MATCH_CHANNELS].flatten(1, 2)).mT
+        own = cosines.view(len(cells), -1, *cells.shape[1:3])[:, :, self.kept, self.kept].flatten(2)
+        layout = {name: torch.cat([template[name]] * count) for name in ("rows", "columns")}
+        both = torch.cat([own, self._centred(cosines, layout)], 1)
+        features = cells[:, self.kept, self.kept, MATCH_CHANNELS:].flatten(1, 2)
+        inputs = torch.cat([2 * both.mT, features], 2).chunk(count)
+        maps = [mix(one) + template["shape"] for mix, one in zip(self.mixes, inputs, strict=True)]
+        return Similarity(maps, list(cosines.chunk(count)))
 
     def _centred(self, cosines: Tensor, template: Template) -> Tensor:
         """A narrow crop takes a corner of the template's matrices, which are the same all along their diagonals."""
