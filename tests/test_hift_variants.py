@@ -25,20 +25,18 @@ from pitviper.training.checkpoints import Plan
 from pitviper.training.recipe import Recipe
 
 torch.set_num_threads(1)
-SHIPPED, CPU = HiFTSettings(), torch.device("cpu")
+SHIPPED, CPU = HiFTSettings(backbone="slim"), torch.device("cpu")
 SMALL_PAPER = replace(PAPER, template_size=87, search_size=151, width=32, heads=2, hidden=32)
 
 
 @pytest.fixture(scope="module")
-def source():
-    """Random weights for every variant's parts, so that nothing is downloaded."""
+def sources():
+    """Weights for every variant, so that nothing is downloaded. All but the shipped embedding are random."""
     torch.manual_seed(0)
-    network = HiFT(replace(SHIPPED, backbone="resnet"))
-    network.embedding.load_state_dict(
-        weights.load_network(locate("hift") / weights.FILE_NAME).embedding.state_dict(), strict=False
-    )
-    network.transformer.encoder.modulation.gamma.data.fill_(1)
-    return network.state_dict()
+    slim, resnet = HiFT(SHIPPED), HiFT(replace(SHIPPED, backbone="resnet"))
+    slim.embedding.load_state_dict(weights.load_network(locate("hift") / weights.FILE_NAME).embedding.state_dict())
+    slim.transformer.encoder.modulation.gamma.data.fill_(1)
+    return {name: (resnet if name == "resnet" else slim).state_dict() for name in VARIANTS}
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +48,10 @@ def plan(steps, batch):
     return Plan(Recipe(steps=steps, batch=batch, learning_rate=2e-3, warm_up_steps=3))
 
 
-def test_with_the_same_weights_and_pairs_every_variant_has_its_own_loss(source, batch):
-    found, shipped = {}, weights.start_network(SHIPPED, source).state_dict()
+def test_with_the_same_weights_and_pairs_every_variant_has_its_own_loss(sources, batch):
+    found = {}
     for name, variant in VARIANTS.items():
-        network = weights.start_network(variant.of(SHIPPED), source if name == "resnet" else shipped)
+        network = weights.start_network(variant.of(SHIPPED), sources[name])
         torch.manual_seed(0)
         found[name] = network.loss(network(*batch[:3]), Truth(*batch[3:]))[0].item()
     assert len(found) == 12
@@ -61,8 +59,8 @@ def test_with_the_same_weights_and_pairs_every_variant_has_its_own_loss(source, 
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-def test_every_variant_learns_a_few_pairs_with_all_its_weights(name, source, batch, tmp_path):
-    training = loop.Run(VARIANTS[name].of(SHIPPED), source, plan(16, 3), tmp_path / "c.pt", CPU)
+def test_every_variant_learns_a_few_pairs_with_all_its_weights(name, sources, batch, tmp_path):
+    training = loop.Run(VARIANTS[name].of(SHIPPED), sources[name], plan(16, 3), tmp_path / "c.pt", CPU)
     losses = [training.learn(batch).loss for _ in range(14)]
     assert losses[-1] < 0.7 * losses[0]
     assert all(weight.grad is not None for weight in training.network.parameters() if weight.requires_grad)
@@ -97,9 +95,9 @@ def test_the_papers_size():
         assert network.loss(predicted, Truth(boxes[0], flags[0], flags))[0].device.type == "meta"
 
 
-def test_runs_trained_together_end_as_they_would_alone(source, data, tmp_path):
+def test_runs_trained_together_end_as_they_would_alone(sources, data, tmp_path):
     def start(name, file):
-        return loop.Run(VARIANTS[name].of(SHIPPED), source, plan(3, 2), tmp_path / file, CPU)
+        return loop.Run(VARIANTS[name].of(SHIPPED), sources[name], plan(3, 2), tmp_path / file, CPU)
 
     ahead, behind, alone = start("hift", "a.pt"), start("ft", "b.pt"), start("ft", "c.pt")
     next(ahead.train(data))

@@ -34,7 +34,7 @@ def is_slim(settings: Settings) -> bool:
 
 
 def slimmed(settings: Settings) -> Settings:
-    """With the slim stem in place of ResNet's, as the shipped `adtrack` has. The papers' networks stay as they are."""
+    """With the slim stem in place of ResNet's, as the shipped models have. The papers' networks stay as they are."""
     if isinstance(settings, hift.HiFTSettings):
         return replace(settings, backbone="slim") if settings.backbone == "stem" else settings
     return replace(settings, stem="slim") if settings.stem == "resnet" else settings

@@ -15,7 +15,14 @@ FULL_PEAK = 7.5
 PART_TRACKING = {
     "full_peak": 4.2,
     "tuning": Tuning(
-        size_rate=0.7, lost_score=0.27, guess_score=0.07, found_score=0.36, update_score=0.55, steady_score=0.42
+        size_rate=0.7,
+        lost_score=0.27,
+        guess_score=0.15,
+        found_score=0.36,
+        search_frames=6,
+        update_score=0.55,
+        steady_score=0.33,
+        whole_frames=32,
     ),
 }
 PAPER_TRACKING = {
