@@ -9,6 +9,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,13 +48,20 @@ def variants(model: str, scratch: Path) -> dict[str, Follower]:
 
 
 def measure(trackers: dict[str, Follower], root: Path, starts: int) -> dict[str, list[list[Pass]]]:
-    """For each tracker and sequence, a pass from each start frame."""
+    """For each tracker and sequence, a pass from each start frame.
+
+    The trackers take turns to go first, since each leaves the target's pixels in the cache for the next.
+    """
     passes: dict[str, list[list[Pass]]] = {name: [] for name in trackers}
+    order = deque(trackers)
     for sequence in open_benchmark(root).sequences:
         frames = [frame.image for frame in sequence.frames()]
-        for name, tracker in trackers.items():
-            firsts = start_frames(sequence.boxes, starts)
-            passes[name].append([one_pass(tracker, frames, sequence.boxes, first) for first in firsts])
+        for found in passes.values():
+            found.append([])
+        for first in start_frames(sequence.boxes, starts):
+            for name in order:
+                passes[name][-1].append(one_pass(trackers[name], frames, sequence.boxes, first))
+            order.rotate()
         scores = " ".join(f"{found[-1][0].accuracy.success:.3f}" for found in passes.values())
         print(f"{sequence.name:28} {scores}", file=sys.stderr)
     return passes
@@ -120,7 +128,8 @@ def plot(rows: dict[str, Row], starts: int, path: Path) -> None:
             axes.annotate(
                 name, place, (0, -16 if down else 8), textcoords="offset points", horizontalalignment="center"
             )
-    axes.set_xlabel(f"frames a second, one thread: {describe_processor()}")
+    axes.set_xlabel("frames a second, one thread")
+    axes.set_title(describe_processor(), fontsize="small")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:.0f}", minor_formatter="")
     axes.margins(0.12)
     axes.grid(alpha=0.25)
