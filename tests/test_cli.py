@@ -273,4 +273,5 @@ def test_bench_shows_parts_that_add_up_and_only_the_stages_that_ran(capsys):
 def test_bench_takes_a_video_with_its_box(clip, capsys):
     assert run(["bench", str(clip), "--box", BOX, "--frames", "4", "--model", "hift"]) == 0
     assert "4 frames of 1280x720" in (printed := capsys.readouterr().out) and "early exit" not in printed
+    assert printed.splitlines()[3].split()[-2:] == ["narrow", "whole"]
     assert run(["bench", str(clip)]) == 2

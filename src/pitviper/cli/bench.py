@@ -43,8 +43,9 @@ def bench(
         raise InputError("give both a video and --box, or neither")
     shared, manifest = Model(model, threads=threads, provider=provider), read_manifest(locate(model))
     stages = len(manifest.stages)
-    trackers = {"early exit": Tracker(shared, tau=tau)} if stages > 1 or manifest.narrow else {}
-    trackers["full depth"] = Tracker(shared, tau=1)
+    quick, full = ("early exit", "full depth") if stages > 1 else ("narrow", "whole")
+    trackers = {quick: Tracker(shared, tau=tau)} if stages > 1 or manifest.narrow else {}
+    trackers[full] = Tracker(shared, tau=1)
     with tempfile.TemporaryDirectory() as scratch:
         video, start = (
             (source, parse_cues([box])[0].box) if source and box is not None else _demo(Path(scratch), frames)
