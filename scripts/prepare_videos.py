@@ -14,8 +14,8 @@ from PIL import Image
 
 from pitviper import Box, Result
 from pitviper.geometry import Floats
+from pitviper.labels.trackfile import track_file
 from pitviper.media.images import list_images
-from pitviper.tracking.trackfile import track_file
 
 FPS, WIDTH = 10, 1280
 LEAST_SEEN, LEAST_BOXES = 0.65, 8

@@ -14,7 +14,7 @@ import pytest
 
 from pitviper import InputError, read
 from pitviper.cli import run
-from pitviper.tracking.trackfile import read_tracks
+from pitviper.labels.trackfile import read_tracks
 
 NAME = '=<b>"&'
 TRACKS = f"""frame,time,target,x,y,w,h,score,lost,depth

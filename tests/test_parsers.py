@@ -15,10 +15,10 @@ from pitviper.cli.boxes import parse_cues, parse_moment
 from pitviper.cli.running import parse_shard
 from pitviper.datasets.checks import survey
 from pitviper.evaluation.results import read_track
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
 from pitviper.runtime.graphs import locate
-from pitviper.tracking.trackfile import read_tracks
 
 pytestmark = [pytest.mark.filterwarnings("ignore::pitviper.InputWarning", "error::RuntimeWarning")]
 

@@ -11,9 +11,9 @@ import pytest
 import pitviper
 from pitviper.cli import run
 from pitviper.evaluation.summary import Summary
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import as_alignment
 from pitviper.runtime.manifest import read_manifest
-from pitviper.tracking.trackfile import read_tracks
 
 STORED = Path(__file__).parent / "stored/1"
 

@@ -20,8 +20,8 @@ import pitviper
 from pitviper.cli import run
 from pitviper.datasets.checks import survey
 from pitviper.geometry import overlap
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.writer import VideoWriter
-from pitviper.tracking.trackfile import read_tracks
 
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path")
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=1+1"

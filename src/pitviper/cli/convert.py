@@ -9,13 +9,13 @@ from pitviper.cli.console import progress, say
 from pitviper.cli.options import SplitOption
 from pitviper.cli.outputs import check_outputs, files_of, make_folder
 from pitviper.errors import InputError
-from pitviper.exports import formats
-from pitviper.exports.stills import write_data_set
+from pitviper.labels import formats
+from pitviper.labels.stills import write_data_set
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.addresses import live_address
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import END, read
-from pitviper.tracking.trackfile import read_tracks
 
 
 def convert(

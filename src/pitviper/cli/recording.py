@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from pitviper.cli.console import progress
+from pitviper.labels.trackfile import Kind, TrackWriter, track_file
 from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
 from pitviper.media.reader import Reader
 from pitviper.media.writer import VideoWriter
 from pitviper.tracking.cues import Step
-from pitviper.tracking.trackfile import Kind, TrackWriter, track_file
 
 STANDARD_OUTPUT = Path("-")
 KINDS: dict[str, Kind] = {".csv": "csv", "": "csv", ".jsonl": "jsonl"}

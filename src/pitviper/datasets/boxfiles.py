@@ -10,8 +10,8 @@ import numpy as np
 
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Flags, Floats, Indices, has_size
+from pitviper.labels.trackfile import is_track_file, tracks_by_line
 from pitviper.tables import MAX_FAULTS, named_rows, read_table, read_text, rows_by_line
-from pitviper.tracking.trackfile import is_track_file, tracks_by_line
 
 WIDTHS = 4, 5, 8
 MAX_FRAMES = 10**7

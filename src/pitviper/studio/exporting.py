@@ -14,9 +14,10 @@ import numpy as np
 import oslex
 
 from pitviper import InputError, Result
-from pitviper.exports import formats
-from pitviper.exports.stills import write_data_set
 from pitviper.geometry import GREY
+from pitviper.labels import formats
+from pitviper.labels.stills import write_data_set
+from pitviper.labels.trackfile import Row, track_file
 from pitviper.media import overlay
 from pitviper.media.alignment import Alignment, Saved
 from pitviper.media.frame import size_of
@@ -26,7 +27,6 @@ from pitviper.media.writer import VideoWriter
 from pitviper.records import unused_name, write_record
 from pitviper.studio.recording import Recording, Reel
 from pitviper.studio.work import Work
-from pitviper.tracking.trackfile import Row, track_file
 
 Kind = Literal["csv", "jsonl", "mot", "cvat", "yolo", "coco", "video", "training", "command"]
 NAMES: dict[Kind, tuple[str, str]] = {

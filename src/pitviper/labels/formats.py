@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from pitviper.geometry import Box, centre_and_size, clamped
 from pitviper.homography import Size
-from pitviper.tracking.trackfile import Row
+from pitviper.labels.trackfile import Row
 
 
 class Labels(NamedTuple):

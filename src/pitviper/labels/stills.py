@@ -7,7 +7,7 @@ from typing import Literal
 from PIL import Image
 
 from pitviper.errors import InputError
-from pitviper.exports.formats import Labels, still_name, write_coco, write_yolo
+from pitviper.labels.formats import Labels, still_name, write_coco, write_yolo
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import Reader

@@ -1,1 +1,0 @@
-"""Tracks in the formats of other tools."""

@@ -1,0 +1,1 @@
+"""Tracks in files: our own track files, and the label formats of other tools."""
