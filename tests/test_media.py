@@ -1,3 +1,4 @@
+import shutil
 from fractions import Fraction
 
 import av
@@ -7,7 +8,9 @@ from PIL import Image
 
 import pitviper
 from pitviper.geometry import Box, overlap
+from pitviper.media.fingerprint import fingerprint
 from pitviper.media.overlay import COLOURS, LOST_COLOUR, Mark, Overlay
+from pitviper.media.reader import stored_scale
 from pitviper.media.video import VideoFile
 from pitviper.media.writer import VideoWriter
 
@@ -218,3 +221,41 @@ def test_colours_follow_the_video_s_own_matrix_and_range(tmp_path, colorspace, c
         stream.codec_context.colorspace, stream.codec_context.color_range = colorspace, color_range
         container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")) + stream.encode(None))
     assert next(pitviper.read(tmp_path / "tagged.mp4")).image[9, 9].tolist() == pytest.approx([60, 20, 230], abs=4)
+
+
+@pytest.mark.parametrize(("degrees", "scale"), [(0, (0.75, 1)), (90, (1, 0.75)), (180, (0.75, 1)), (-90, (1, 0.75))])
+def test_the_stored_scale_undoes_the_stretch_along_the_turned_axis(tmp_path, clip, degrees, scale):
+    with av.open(tmp_path / "wide.mp4", "w") as container:
+        stream = container.add_stream("libx264", 25, width=60, height=48)
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        stream.set_display_rotation(degrees)
+        container.mux(stream.encode(av.VideoFrame(60, 48, "yuv420p")) + stream.encode(None))
+    assert stored_scale(pitviper.read(tmp_path / "wide.mp4")) == scale
+    assert stored_scale(pitviper.read(clip)) == (1, 1)
+
+
+def test_a_mark_may_choose_its_colour():
+    mark = Mark("a", Box(200, 90, 20, 20), 1, False, colour=len(COLOURS) + 2)
+    assert tuple(Overlay().draw(np.zeros((200, 300, 3), np.uint8), [mark])[100, 221]) == COLOURS[2]
+
+
+def test_a_fingerprint_follows_the_content_and_not_the_name(tmp_path):
+    content = np.random.default_rng(0).bytes(3_000_000)
+    (tmp_path / "a.mp4").write_bytes(content)
+    (tmp_path / "copy.mov").write_bytes(content)
+    (tmp_path / "other.mp4").write_bytes(content[:1_000_000] + bytes(1_000_000) + content[2_000_000:])
+    assert fingerprint(tmp_path / "a.mp4") == fingerprint(tmp_path / "copy.mov") != fingerprint(tmp_path / "other.mp4")
+    with pytest.raises(pitviper.InputError, match=r"cannot read .*missing"):
+        fingerprint(tmp_path / "missing")
+
+
+def test_a_folder_s_fingerprint_is_of_its_images_alone(tmp_path):
+    (tmp_path / "a").mkdir()
+    for index in range(40):
+        (tmp_path / f"a/{index}.png").write_bytes(bytes([index]))
+    copy = shutil.copytree(tmp_path / "a", tmp_path / "b")
+    (copy / "work.json").write_text("{}")
+    (copy / "7.png").rename(copy / "7.PNG")
+    assert fingerprint(copy) == fingerprint(tmp_path / "a")
+    (copy / "0.png").write_bytes(b"x")
+    assert fingerprint(copy) != fingerprint(tmp_path / "a")

@@ -13,7 +13,7 @@ from pitviper.errors import InputError, warn
 from pitviper.geometry import Heat, Pixels
 from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, even_index, warn_of_counts
 
-SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def natural_order(path: Path) -> tuple[list[str | int], Path]:
@@ -22,9 +22,13 @@ def natural_order(path: Path) -> tuple[list[str | int], Path]:
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], path
 
 
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) and not name.startswith(".")
+
+
 def list_images(folder: Path) -> list[Path]:
     """A folder's images in natural order, without hidden files."""
-    found = (path for path in folder.iterdir() if path.suffix.lower() in SUFFIXES and path.name[0] != ".")
+    found = (path for path in folder.iterdir() if is_image_name(path.name))
     return sorted(found, key=natural_order)
 
 

@@ -22,6 +22,8 @@ class Mark(NamedTuple):
     box: Box
     score: float
     lost: bool
+    colour: int | None = None
+    """An index into COLOURS, which wraps round. Without it, targets take the colours in the order that they appear."""
 
 
 @cache
@@ -42,7 +44,8 @@ class Overlay:
         line = max(2, round(max(canvas.size) / 640))
         for mark in marks:
             trail = self._trails[mark.name]
-            colour = LOST_COLOUR if mark.lost else COLOURS[list(self._trails).index(mark.name) % len(COLOURS)]
+            index = list(self._trails).index(mark.name) if mark.colour is None else mark.colour
+            colour = LOST_COLOUR if mark.lost else COLOURS[index % len(COLOURS)]
             if mark.lost:
                 trail.clear()
             else:

@@ -85,6 +85,14 @@ class Reader:
         self.close()
 
 
+def stored_scale(reader: Reader) -> tuple[float, float]:
+    """Multiply a frame's x and y by these to get stored pixels, turned upright, as CVAT shows them.
+
+    They are 1 unless the source is a video whose pixels are not square.
+    """
+    return reader._leading.stored_scale() if isinstance(reader._leading, VideoFile) else (1.0, 1.0)
+
+
 def read(
     source: str | os.PathLike[str] | None = None,
     *,

@@ -66,6 +66,12 @@ class VideoFile:
         videos[0].codec_context.thread_type = "AUTO"
         return container
 
+    def stored_scale(self) -> tuple[float, float]:
+        """Stored pixels per shown pixel, along the x and y of the upright picture."""
+        _, first, _ = next(self._timed(0))
+        scale = first.width / round(first.width * (self._pixel_aspect or 1))
+        return (1.0, scale) if round(first.rotation / 90) % 2 else (scale, 1.0)
+
     def index_at(self, time: float) -> int:
         if self._retimed and (index := even_index(time, self.fps)) < (self.count or 0):
             return index
