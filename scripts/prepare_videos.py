@@ -14,7 +14,7 @@ from PIL import Image
 
 from pitviper import Box, Result
 from pitviper.geometry import Floats
-from pitviper.labels.trackfile import track_file
+from pitviper.labels.trackfile import write_track_file
 from pitviper.media.images import list_images
 
 FPS, WIDTH = 10, 1280
@@ -45,10 +45,12 @@ def mot(source: Path, out: Path) -> None:
             image.save(frames / f"{index}.jpg", quality=92)
             kept += [(index, f"{row[1]:.0f}", Box(*(row[2:6] - (1, 1, 0, 0)) * image.width / width)) for row in rows]
         names = [name for _, name, _ in kept]
-        with track_file(frames.with_name("groundtruth.csv"), "csv") as file:
-            for index, name, box in kept:
-                if names.count(name) >= LEAST_BOXES:
-                    file.write(index, name, Result(box=box, score=1, lost=False, depth=0))
+        long = [
+            (index, name, Result(box=box, score=1, lost=False, depth=0))
+            for index, name, box in kept
+            if names.count(name) >= LEAST_BOXES
+        ]
+        write_track_file(frames.with_name("groundtruth.csv"), "csv", long)
 
 
 def visal(source: Path, out: Path) -> None:

@@ -41,13 +41,16 @@ def test_layers_writes_its_tables_and_plots_even_when_a_later_sequence_is_bad(fl
     printed = capsys.readouterr()
     assert "5 rows for 6 frames" in printed.err
     assert "| peak alignment |" in printed.out
-    report = json.loads((tmp_path / "out/layers.json").read_text())
+    report = json.loads((tmp_path / "out/layers.partial/layers.json").read_text())
     first, *_, last = report["layers"]
     assert (report["sequences"], report["frames"], last["layer"]) == (["a$_$"], 6, 4)
     assert 0.5 < first["ssim"] < last["ssim"] == pytest.approx(1)
     assert report["success"] > 0.7
     assert [one["exits"] for one in report["sweep"][::2]] == [{"1": 1, "2": 0, "4": 0}, {"1": 0, "2": 0, "4": 1}]
-    assert all(Image.open(tmp_path / f"out/{name}.png").width > 600 for name in ("layers", "exits", "score-maps"))
+    assert all(
+        Image.open(tmp_path / f"out/layers.partial/{name}.png").width > 600
+        for name in ("layers", "exits", "score-maps")
+    )
 
 
 def test_the_probe_is_the_network_and_leaves_out_the_layer_named(flown):

@@ -111,7 +111,7 @@ def test_boxes_as_people_type_them(text):
         (f"in.mp4 --box {BOX} --threads 0", "threads"),
         (f"in.mp4 --box {BOX} --fps 1e10", "frame rate"),
         (f"{os.devnull} --box {BOX}", "not a file"),
-        (f"in.mp4 --box {BOX} --out in.tracks.csv --video no/v.mp4", "no/v.mp4"),
+        (f"in.mp4 --box {BOX} --out in.tracks.csv --overwrite --video no/v.mp4", "no/v.mp4"),
         (f"in.mp4 --box {BOX} --model nothing", "shipped model (adtrack, hift)"),
         (f"in.mp4 --box {BOX} --model empty", "not a model folder"),
         (f"in.mp4 --box {BOX} --out no/t.csv", "its folder does not exist"),
@@ -122,7 +122,8 @@ def test_boxes_as_people_type_them(text):
         (f"in.mp4 --box {BOX} --out in.mp4", "would overwrite the input"),
         (f"in.mp4 --box {BOX} --video empty/../in.mp4", "would overwrite the input"),
         (f"in.mp4 --box {BOX} --video linked.mp4", "would overwrite the input"),
-        (f"in.mp4 --box {BOX} --out v.mp4 --video v.mp4", "the other output"),
+        (f"in.mp4 --box {BOX} --out in.tracks.csv", "in.tracks.csv exists"),
+        (f"in.mp4 --box {BOX} --video linked.mp4 --overwrite", "would overwrite the input"),
     ],
 )
 def test_bad_input_gets_one_line_and_touches_no_file(capfd, arguments, message):
@@ -166,7 +167,7 @@ def test_four_targets_with_their_own_starts_and_a_new_box_give_what_four_runs_gi
     options = {name: [f"--box={name}={one}" for one in boxes] for name, boxes in cues.items()}
     assert run(["track", "in.mp4", *(one for each in options.values() for one in each), "--out", "all.csv"]) == 0
     for (name, own), first in zip(options.items(), (0, 2, 3, 1), strict=True):
-        assert run(["track", "in.mp4", *own, "--out", "one.csv"]) == 0
+        assert run(["track", "in.mp4", *own, "--out", "one.csv", "--overwrite"]) == 0
         assert rows("one.csv") == [row for row in rows("all.csv") if row["target"] == name]
         assert [int(row["frame"]) for row in rows("one.csv")] == list(range(first, 12))
     assert [rows("one.csv")[6][key] for key in ("frame", "x", "score")] == ["7", "440.0", "1.0"]

@@ -40,8 +40,8 @@ def desk(flown, tmp_path_factory):
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words)[:60])
-def test_commands(words, desk, monkeypatch):
-    monkeypatch.chdir(desk)
+def test_commands(words, desk, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     if ELSEWHERE.search(" ".join(words)):
         assert typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
     else:
@@ -50,10 +50,10 @@ def test_commands(words, desk, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::pitviper.InputWarning")
 @pytest.mark.parametrize("code", [code for code in SNIPPETS if not ELSEWHERE.search(code)], ids=lambda code: len(code))
-def test_snippets(code, desk, monkeypatch, capsys):
+def test_snippets(code, desk, tmp_path, monkeypatch, capsys):
     if "cv2" in code:
         pytest.importorskip("cv2")
-    monkeypatch.chdir(desk)
+    monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     exec(code, {})
     assert capsys.readouterr().out.count("Box(") == 15
 

@@ -166,7 +166,7 @@ def test_the_report_is_whole_and_names_stay_text(clips, capsys):
     Path("report/figures").mkdir(parents=True)
     Path("report/figures/speed.pdf").write_text("mine")
     Path("report/figures/success-old.pdf").write_text("/Creator (pitviper)")
-    assert evaluate("--model", "adtrack", "--compare", "others", "--report", "report") == 0
+    assert evaluate("--model", "adtrack", "--compare", "others", "--report", "report", "--overwrite") == 0
     assert Path("report/figures/speed.pdf").read_text() == "mine"
     assert b"/Creator (pitviper)" in Path("report/figures/success.pdf").read_bytes()
 

@@ -5,8 +5,21 @@ The names below are the public interface. Submodules are internal, but for `adap
 
 from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Box
+from pitviper.labels.writers import TrackWriter, VideoWriter
 from pitviper.media.frame import Frame
 from pitviper.media.reader import Reader, read
 from pitviper.tracking.tracker import Model, Result, Tracker
 
-__all__ = ["Box", "Frame", "InputError", "InputWarning", "Model", "Reader", "Result", "Tracker", "read"]
+__all__ = [
+    "Box",
+    "Frame",
+    "InputError",
+    "InputWarning",
+    "Model",
+    "Reader",
+    "Result",
+    "TrackWriter",
+    "Tracker",
+    "VideoWriter",
+    "read",
+]

@@ -1,5 +1,6 @@
 """`pitviper ablate`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +10,10 @@ from typer import Option
 from pitviper.cli import options
 from pitviper.cli.console import counted, progress, say
 from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.datasets.checks import survey
+from pitviper.errors import InputError
+from pitviper.outputs import claim_folder, make_folder
 from pitviper.records import write_record
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest
@@ -43,13 +45,14 @@ def ablate(
     threads: options.TorchThreadsOption = None,
     workers: options.WorkersOption = 0,
     cache: options.CacheOption = 2,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Train HiFT's variants on the same pairs, score them, and print the table beside the paper's."""
     sequences = open_benchmark(score).sequences
     with extra("train", "ablate"):
         from pitviper.analysis import ablation, variants
         from pitviper.cli.settings import as_hift, find_origin, find_recipe
-        from pitviper.training import checkpoints, devices, footage, loop, packaging
+        from pitviper.training import checkpoints, devices, footage, loop, packaging, peers
 
     names = variants.chosen_variants(variant or [])
     origin = find_origin(start, network or _default_network(start), changes or [])
@@ -60,35 +63,42 @@ def ablate(
     data = footage.Footage(sources, base.target_side, cache)
     plan = checkpoints.Plan(recipe, 0, origin.name, checkpoints.data_name(sources))
 
-    with devices.claim(device, threads) as chosen:
-        runs = []
-        for trial, folder in models.items():
-            settings = variants.VARIANTS[trial.variant].of(base)
-            own = replace(plan, seed=trial.seed)
-            runs.append(loop.Run(settings, origin.weights, own, folder / checkpoints.FILE_NAME, chosen))
-            make_folder(folder)
-        if runs[0].peers.rank == 0:
-            check_outputs([out / REPORT, *(run.checkpoint for run in runs)], [])
-        with progress("step", steps, quiet=runs[0].peers.rank > 0) as advance:
-            for reports in loop.train_together(runs, data, workers):
-                advance(reports[0].step, "")
-    if runs[0].peers.rank > 0:
-        return
-    for run in runs:
-        packaging.package(run.network, run.checkpoint.parent, origin.inherited)
+    with ExitStack() as claimed:
+        with devices.claim(device, threads) as chosen:
+            if peers.find_peers().rank == 0:
+                claimed.enter_context(claim_folder(out))
+            resumed = any(out.glob(f"*/{checkpoints.FILE_NAME}"))
+            if not (overwrite or resumed) and (
+                (out / REPORT).exists() or any(map(packaging.model_files, models.values()))
+            ):
+                raise InputError(f"{out} already holds results: choose another --out, or replace them with --overwrite")
+            runs = []
+            for trial, folder in models.items():
+                settings = variants.VARIANTS[trial.variant].of(base)
+                own = replace(plan, seed=trial.seed)
+                runs.append(loop.Run(settings, origin.weights, own, folder / checkpoints.FILE_NAME, chosen, overwrite))
+            for folder in models.values():
+                make_folder(folder)
+            with progress("step", steps, quiet=runs[0].peers.rank > 0) as advance:
+                for reports in loop.train_together(runs, data, workers):
+                    advance(reports[0].step, "")
+        if runs[0].peers.rank > 0:
+            return
+        for run in runs:
+            packaging.package(run.network, run.checkpoint.parent, origin.inherited)
 
-    comparison = ablation.Comparison(models, starts)
-    try:
-        for sequence in counted("sequence", sequences):
-            comparison.add(sequence, frames)
-    finally:  # a bad sequence or Ctrl-C loses none of those before it
-        if comparison.names:
-            report = ablation.Report(
-                steps=steps, batch=batch, starts=starts, sequences=comparison.names, rows=comparison.rows()
-            )
-            write_record(out / REPORT, report)
-            print(ablation.table(report))
-            say(f"wrote {out / REPORT}")
+        comparison = ablation.Comparison(models, starts)
+        try:
+            for sequence in counted("sequence", sequences):
+                comparison.add(sequence, frames)
+        finally:  # a bad sequence or Ctrl-C loses none of those before it
+            if comparison.names:
+                report = ablation.Report(
+                    steps=steps, batch=batch, starts=starts, sequences=comparison.names, rows=comparison.rows()
+                )
+                write_record(out / REPORT, report)
+                print(ablation.table(report))
+                say(f"wrote {out / REPORT}")
 
 
 def _default_network(start: str | None) -> str | None:

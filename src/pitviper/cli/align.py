@@ -1,6 +1,7 @@
 """`pitviper align`."""
 
 import math
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -11,15 +12,17 @@ from typer import Argument, Option, TyperException
 from pitviper.aligning.edges import grey
 from pitviper.aligning.estimate import estimate
 from pitviper.aligning.picture import check_picture
+from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import FpsOption, SplitOption, ThermalFpsOption, ThermalOffsetOption, ThermalOption
-from pitviper.cli.outputs import check_outputs, files_of
+from pitviper.cli.outputs import files_of
 from pitviper.errors import InputError
 from pitviper.geometry import Heat, Pixels
 from pitviper.media.alignment import Saved
 from pitviper.media.frame import size_of
 from pitviper.media.reader import Reader, read
-from pitviper.records import unused_name, write_record
+from pitviper.outputs import OutputFile, claim_numbered
+from pitviper.records import write_record
 
 OPENING_SECONDS = 20
 PICTURES = (".png", ".jpg", ".jpeg")
@@ -39,24 +42,36 @@ def align(
     thermal_offset: ThermalOffsetOption = None,
     fps: FpsOption = None,
     thermal_fps: ThermalFpsOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Estimate where the thermal picture lies in the visible one, for `track --alignment`."""
     if thermal is None and split is None:
         raise InputError("align needs both cameras: give --thermal, or --split")
-    out = out or unused_name(source, "alignment", ".json")
-    overlay = overlay or unused_name(out, "overlay", ".png", out.parent)
-    if out.suffix.lower() != ".json" or overlay.suffix.lower() not in PICTURES:
+    if (out and out.suffix.lower() != ".json") or (overlay and overlay.suffix.lower() not in PICTURES):
         raise InputError("--out must end in .json, and --overlay in .png or .jpg")
-    with read(
-        source, fps=fps, thermal=thermal, thermal_fps=thermal_fps, thermal_offset=thermal_offset, split=split
-    ) as reader:
-        check_outputs([out, overlay], files_of(source, thermal))
+
+    def claim(path: Path) -> OutputFile:
+        return OutputFile(path, overwrite=overwrite, inputs=files_of(source, thermal))
+
+    with ExitStack() as stack:
+        reader = stack.enter_context(
+            read(source, fps=fps, thermal=thermal, thermal_fps=thermal_fps, thermal_offset=thermal_offset, split=split)
+        )
+        saved = stack.enter_context(claim(out) if out else claim_numbered(source, "alignment", ".json", OutputFile))
+        drawn = stack.enter_context(
+            claim(overlay) if overlay else claim_numbered(saved.path, "overlay", ".png", OutputFile, saved.path.parent)
+        )
         pairs = _spread(reader, frames)
-    greys = [(grey(image, False), grey(heat, True)) for image, heat in pairs]
-    found, (image, heat) = estimate(greys), pairs[len(pairs) // 2]
-    rows, sure = found.matrix.round(10).tolist(), found.problem is None
-    write_record(out, Saved(homography=rows, visible_size=size_of(image), thermal_size=size_of(heat), sure=sure))
-    check_picture(image, heat, found.matrix).save(overlay)
+        greys = [(grey(image, False), grey(heat, True)) for image, heat in pairs]
+        found, (image, heat) = estimate(greys), pairs[len(pairs) // 2]
+        rows, sure = found.matrix.round(10).tolist(), found.problem is None
+        record = Saved(homography=rows, visible_size=size_of(image), thermal_size=size_of(heat), sure=sure)
+        write_record(saved.draft, record)
+        check_picture(image, heat, found.matrix).save(drawn.draft)
+        if not sure:
+            saved.spare_earlier("unsure")
+            drawn.spare_earlier("unsure")
+    out, overlay = saved.path, drawn.path
     if found.problem:
         raise TyperException(
             f"unsure: {found.problem}. Look at {overlay} before you use {out}; "

@@ -3,19 +3,21 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option, TyperException
+from typer import Argument, Option
 
+from pitviper.cli import options
 from pitviper.cli.console import progress, say
 from pitviper.cli.options import SplitOption
-from pitviper.cli.outputs import check_outputs, files_of, make_folder
+from pitviper.cli.outputs import files_of
 from pitviper.errors import InputError
 from pitviper.labels import formats
-from pitviper.labels.stills import write_data_set
+from pitviper.labels.stills import data_set_files, write_data_set
 from pitviper.labels.trackfile import read_tracks
 from pitviper.media.addresses import live_address
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import END, read
+from pitviper.outputs import HIDDEN, OutputFile, output_folder
 
 
 def convert(
@@ -26,6 +28,7 @@ def convert(
     thermal: Annotated[Path | None, Option(help="In place of --source, if thermal was tracked alone.")] = None,
     split: SplitOption = None,
     every: Annotated[int, Option(min=1, help="For yolo and coco: take one frame in this many.")] = 1,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Write a track as MOT text, CVAT XML, or a YOLO or COCO data set."""
     rows, as_stills = read_tracks(tracks), to in ("yolo", "coco")
@@ -35,12 +38,12 @@ def convert(
         raise InputError("--every is for yolo and coco")
     if source and thermal:
         raise InputError("--thermal is for a track of thermal alone, in place of --source: give one of them")
-    if as_stills and out.is_dir() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty: choose another --out")
-    if not as_stills:
-        check_outputs([out], files_of(tracks, source, thermal))
+    inputs = files_of(tracks, source, thermal)
+    if as_stills and not overwrite and any(not path.name.startswith(HIDDEN) for path in out.glob("*")):
+        raise InputError(f"{out} is not empty: choose another --out, or replace the data set there with --overwrite")
     if to == "mot":
-        formats.write_mot(rows, out)
+        with OutputFile(out, overwrite=overwrite, inputs=inputs) as output:
+            formats.write_mot(rows, output.draft)
         return say(f"wrote {out}")
     if (recording := source or thermal) is None or live_address(recording):
         raise InputError(f"--to {to} needs the pictures: give the recording that was tracked as --source")
@@ -57,14 +60,14 @@ def convert(
             size = "x".join(map(str, labels.size))
             raise InputError(f"the box in frame {beyond[0]} is outside {recording}, which starts at {size}")
         if to == "cvat":
-            formats.write_cvat(labels, out)
+            with OutputFile(out, overwrite=overwrite, inputs=inputs) as output:
+                formats.write_cvat(labels, output.draft)
             return say(f"wrote {out}")
-        make_folder(out)
         total = len(labels.stills(every))
-        try:
-            with progress("picture", total) as advance:
-                for count in write_data_set(to, labels, every, video, out):
-                    advance(count, "")
-        except InputError as error:
-            raise TyperException(f"{error}; {out} lacks the pictures from there on") from error
+        with (
+            output_folder(out, data_set_files, overwrite=overwrite, inputs=inputs) as draft,
+            progress("picture", total) as advance,
+        ):
+            for count in write_data_set(to, labels, every, video, draft):
+                advance(count, "")
     return say(f"wrote {total} labelled pictures to {out}")

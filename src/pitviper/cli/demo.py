@@ -7,10 +7,10 @@ import oslex
 from typer import Option
 
 from pitviper.cli.console import progress, say
-from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.cli.track import track
 from pitviper.demo import flight
 from pitviper.media.writer import VideoWriter
+from pitviper.outputs import OutputFile, make_folder
 
 
 def demo(
@@ -20,13 +20,20 @@ def demo(
     """Render a short flight, follow a car through it, and write a video to look at."""
     clip, rows, video = out / "demo-flight.mp4", out / "demo-tracks.csv", out / "demo-tracked.mp4"
     make_folder(out)
-    check_outputs([clip, rows, video], [])
     say("rendering a flight")
-    with VideoWriter(clip, flight.FPS) as film, progress("frame", frames) as advance:
+    with (
+        OutputFile(clip, overwrite=True) as output,
+        VideoWriter(output.draft, flight.FPS) as film,
+        progress("frame", frames) as advance,
+    ):
         for index, (image, box) in enumerate(flight.fly(frames)):
             if index == 0:
                 start = "car=" + ",".join(f"{value:.0f}" for value in box)
             film.write(image, index / flight.FPS)
             advance(index + 1, "")
-    say(oslex.join(["pitviper", "track", str(clip), "--box", start, "--out", str(rows), "--video", str(video)]))
-    track(str(clip), box=[start], out=rows, video=video)
+    say(
+        oslex.join(
+            ["pitviper", "track", str(clip), "--box", start, "--out", str(rows), "--video", str(video), "--overwrite"]
+        )
+    )
+    track(str(clip), box=[start], out=rows, video=video, overwrite=True)

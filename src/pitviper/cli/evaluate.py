@@ -2,8 +2,9 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,13 +13,13 @@ from typer import Argument, Option
 from pitviper.cli import options, running
 from pitviper.cli.console import printable, say
 from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
 from pitviper.errors import InputError, warn
 from pitviper.evaluation.conventions import CONVENTIONS, find_convention
 from pitviper.evaluation.folders import find_entrants
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
+from pitviper.outputs import output_folder
 from pitviper.reports.tables import as_text
 from pitviper.runtime.graphs import DEFAULT
 
@@ -53,6 +54,7 @@ def evaluate(
         int | None, Option(min=1, max=256, help="Sequences tracked at once.", show_default="one for each core")
     ] = None,
     shard: Annotated[str | None, Option(metavar="I/N", help="Run only part I of N, counted from 1.")] = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Score models and other trackers' results on a benchmark, by its own convention."""
     models = model or ([] if compare else [DEFAULT])
@@ -61,9 +63,9 @@ def evaluate(
     part, rule = running.parse_shard(shard), None if convention is None else find_convention(convention)
     if report:
         with extra("eval", "--report"):
-            from pitviper.reports.report import FILES, check_folder, write_report
+            from pitviper.reports.report import CREATOR, FILES, check_folder, write_report
 
-    with _noted() as notes:
+    with _noted() as notes, ExitStack() as stack:
         whole = open_benchmark(folder, benchmark)
         found, rule = _chosen(whole, sequence or []), rule or CONVENTIONS[whole.convention]
         sequences = [
@@ -81,21 +83,27 @@ def evaluate(
             scored = [score(sequences, one.tracks, rule) for one in entrants]
         if report:
             check_folder(report)
-            make_folder(report)
-            check_outputs([report / name for name in FILES], [])
+            draft = stack.enter_context(
+                output_folder(report, partial(_report_files, FILES, CREATOR), overwrite=overwrite)
+            )
         if not running.complete(plans, part, workers):
             return None
         if withheld:
             return say(f"for {found.name}'s server, zip the sequences' folders in {plans[0].run.folder}")
         scored[:0] = [score(sequences, one.run.tracks, rule) for one in plans]
-
-    named = dict(zip(labels, scored, strict=True))
-    summary = summarise(found, named, rule, notes)
-    print("\n".join(map(printable, as_text(summary))), flush=True)
+        named = dict(zip(labels, scored, strict=True))
+        summary = summarise(found, named, rule, list(notes))
+        print("\n".join(map(printable, as_text(summary))), flush=True)
+        if report:
+            write_report(draft, summary, sequences, named)
     if report:
-        write_report(report, summary, sequences, named)
         say(f"wrote {report / FILES[0]}")
     return None
+
+
+def _report_files(names: tuple[str, ...], creator: str, folder: Path) -> list[Path]:
+    figures = [path for path in folder.glob("figures/*.pdf") if f"/Creator ({creator})".encode() in path.read_bytes()]
+    return [*(folder / name for name in names), *figures]
 
 
 def _chosen(benchmark: Benchmark, patterns: list[str]) -> Benchmark:

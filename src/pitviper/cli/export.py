@@ -5,13 +5,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.extras import extra
 from pitviper.cli.options import ProviderOption
 from pitviper.datasets.checks import survey
 from pitviper.errors import InputError
+from pitviper.outputs import output_folder
 from pitviper.runtime.graphs import locate
-from pitviper.runtime.manifest import FILE_NAME, Precision, read_manifest
+from pitviper.runtime.manifest import Precision, read_manifest
 from pitviper.runtime.providers import providers_for
 
 RELEASED = "hift-paper"
@@ -26,6 +28,7 @@ def export(
         list[Path] | None, Option(metavar="FOLDER", help="For int8: footage, as `train` takes it. Repeatable.")
     ] = None,
     provider: ProviderOption = "cpu",
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Write a model folder from a model's weights or the HiFT authors' checkpoint, checked against PyTorch."""
     providers_for(provider)
@@ -35,8 +38,6 @@ def export(
         raise InputError(f"{RELEASED} has no shipped weights: give the authors' general_model.pth as --checkpoint")
     if (precision == "int8") != bool(calibrate):
         raise InputError("--precision int8 and --calibrate go together: int8 takes its ranges from footage")
-    if (out / FILE_NAME).exists():
-        raise InputError(f"{out} already holds a model: choose another --out")
     with extra("train", "export"):
         from pitviper.nets import weights
         from pitviper.nets.catalogue import Network
@@ -51,5 +52,7 @@ def export(
         manifest, network = read_manifest(locate(model)), weights.load_network(locate(model) / weights.FILE_NAME)
         inherited = packaging.heritage(manifest, network.settings, network.settings)
     data = footage.Footage(survey(calibrate), network.settings.target_side) if calibrate else None
-    found = packaging.package(network, out, inherited, precision, data, provider)
+    inputs = [checkpoint] if checkpoint else locate(model).iterdir()
+    with output_folder(out, packaging.model_files, overwrite=overwrite, inputs=inputs) as draft:
+        found = packaging.package(network, draft, inherited, precision, data, provider)
     say(f"wrote {out}; on {provider}, {found}")

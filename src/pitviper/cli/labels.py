@@ -9,9 +9,9 @@ from pitviper.cli import options
 from pitviper.cli.boxes import parse_box
 from pitviper.cli.console import say
 from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs
 from pitviper.errors import InputError
 from pitviper.geometry import box_around
+from pitviper.outputs import OutputFile
 from pitviper.tracking.inputs import as_box
 
 SUFFIXES = ".png", ".pdf", ".svg"
@@ -25,6 +25,7 @@ def hift_labels(
     ] = None,
     network: Annotated[str, Option(help="hift or hift-paper.")] = "hift-paper",
     changes: options.ChangesOption = None,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Draw HiFT's three label maps, with their rectangles and circles."""
     if out.suffix.lower() not in SUFFIXES:
@@ -38,6 +39,6 @@ def hift_labels(
     target = box_around(0.51 * size, 0.48 * size, 1.2 * side, 0.95 * side)
     if box is not None:
         target = as_box(parse_box(box), size, size)
-    check_outputs([out], [])
-    draw_labels(target, settings, out)
+    with OutputFile(out, overwrite=overwrite) as output:
+        draw_labels(target, settings, output.draft)
     say(f"wrote {out}")

@@ -5,11 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pitviper.cli import options
 from pitviper.cli.console import counted, say
 from pitviper.cli.extras import extra
 from pitviper.cli.options import FramesOption
-from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.datasets.benchmarks import open_benchmark
+from pitviper.errors import InputError
+from pitviper.outputs import claim_numbered, output_folder
 from pitviper.records import write_record
 from pitviper.runtime.graphs import DEFAULT
 
@@ -26,6 +28,7 @@ def layers(
         Option(help="A threshold to try beside the model's own. Repeatable.", show_default=", ".join(map(str, TAUS))),
     ] = None,
     frames: FramesOption = 300,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Show how soon the score map settles, what each layer is worth, and what tau trades."""
     sequences = open_benchmark(folder).sequences
@@ -33,18 +36,25 @@ def layers(
         from pitviper.analysis import figures
         from pitviper.analysis.layers import Analysis
 
-    analysis, paths = Analysis(model, tau or TAUS), [out / name for name in FILES]
-    make_folder(out)
-    check_outputs(paths, [])
-    try:
-        for sequence in counted("sequence", sequences):
-            analysis.add(sequence, frames)
-    finally:  # a bad sequence or Ctrl-C loses none of those before it
-        if analysis.strips:
-            report = analysis.report()
-            write_record(paths[0], report)
-            figures.plot_layers(report, paths[1])
-            figures.plot_exits(report, paths[2])
-            figures.plot_strips(analysis.strips, paths[3])
-            print(figures.tables(report))
-            say(f"wrote {', '.join(FILES)} in {out}")
+    analysis, stopped = Analysis(model, tau or TAUS), None
+    with output_folder(out, lambda folder: [folder / name for name in FILES], overwrite=overwrite) as place:
+        try:
+            for sequence in counted("sequence", sequences):
+                analysis.add(sequence, frames)
+        except (InputError, KeyboardInterrupt) as error:  # the sequences before it are still reported
+            if not analysis.strips:
+                raise
+            stopped = error
+        report = analysis.report()
+        print(figures.tables(report))
+        if stopped:
+            place = claim_numbered(Path("layers"), "partial", "", Path, out)
+            place.mkdir()
+        write_record(place / FILES[0], report)
+        figures.plot_layers(report, place / FILES[1])
+        figures.plot_exits(report, place / FILES[2])
+        figures.plot_strips(analysis.strips, place / FILES[3])
+        if stopped:
+            say(f"wrote the results so far in {place}")
+            raise stopped
+    say(f"wrote {', '.join(FILES)} in {out}")

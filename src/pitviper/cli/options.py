@@ -9,6 +9,7 @@ from pitviper.media.pairing import Split
 
 Camera = Literal["visible", "thermal", "both"]
 
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace an output that exists, if the run succeeds.")]
 ModelOption = Annotated[str, Option(help="adtrack, hift, or a model folder.")]
 ThreadsOption = Annotated[int, Option(help="Threads that work on each frame.")]
 ProviderOption = Annotated[str, Option(help="What runs the graphs: cpu, cuda, tensorrt, coreml or openvino.")]

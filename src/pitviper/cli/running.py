@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from pitviper.cli.console import progress, say
 from pitviper.cli.options import Camera
-from pitviper.cli.outputs import make_folder
 from pitviper.datasets.benchmarks import Benchmark
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, listed, warn
 from pitviper.evaluation.runs import Run, plan_run
 from pitviper.evaluation.workers import shard, usable_cores, work
+from pitviper.outputs import make_folder
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest
 

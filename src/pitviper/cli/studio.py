@@ -15,7 +15,7 @@ from pitviper.cli.outputs import check_outputs, files_of
 from pitviper.errors import InputError
 from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
-from pitviper.records import named
+from pitviper.outputs import named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
 from pitviper.tracking.tracker import Model, Tracker
 

@@ -1,15 +1,17 @@
 """`pitviper track`."""
 
-from contextlib import closing
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-import av
 import numpy as np
 from typer import Argument, Option, TyperException
 
+from pitviper.cli import options
 from pitviper.cli.boxes import parse_cues, parse_moment
 from pitviper.cli.console import say
 from pitviper.cli.options import (
@@ -23,20 +25,19 @@ from pitviper.cli.options import (
     ThermalOffsetOption,
     ThreadsOption,
 )
-from pitviper.cli.outputs import check_outputs, files_of
-from pitviper.cli.recording import KINDS, STANDARD_OUTPUT, record
+from pitviper.cli.outputs import files_of
+from pitviper.cli.recording import record
 from pitviper.cli.span import span_of
 from pitviper.errors import InputError, warn
 from pitviper.homography import Size, project_box
-from pitviper.media import writer
-from pitviper.media.addresses import live_address
+from pitviper.labels.writers import STANDARD_OUTPUT, TrackWriter, VideoWriter
 from pitviper.media.ahead import ahead
 from pitviper.media.alignment import Alignment, as_alignment
 from pitviper.media.bars import inside_bars
 from pitviper.media.frame import Frame, size_of
-from pitviper.media.panels import Panels, as_shown
+from pitviper.media.panels import as_shown
 from pitviper.media.reader import TIMEOUT, read
-from pitviper.records import unused_name
+from pitviper.outputs import check_distinct, claim_numbered
 from pitviper.runtime.graphs import DEFAULT, locate
 from pitviper.tracking.cues import Cue, follow
 from pitviper.tracking.inputs import as_box
@@ -84,6 +85,7 @@ def track(
     fps: FpsOption = None,
     timeout: Annotated[float, Option(help="Seconds to wait for a live source's next picture.")] = TIMEOUT,
     quiet: Annotated[bool, Option("--quiet", help="No progress and no summary.")] = False,
+    overwrite: options.OverwriteOption = False,
 ) -> None:
     """Follow an object through a video."""
     cues = parse_cues(box)
@@ -96,9 +98,6 @@ def track(
         raise InputError("--alignment needs both cameras: a visible source, with --thermal or --split")
     if thermal_boxes and not (thermal or split):
         raise InputError("--thermal-boxes needs --thermal or --split")
-    out = out or unused_name(Path("live" if live_address(leading) else leading), "tracks", ".csv")
-    if video and video.suffix.lower() not in writer.SUFFIXES:
-        raise InputError(f"--video {video} must end in one of {', '.join(writer.SUFFIXES)}")
     shared, aligned = Model(model, threads=threads, provider=provider), as_alignment(alignment)
     make = partial(Tracker, shared, tau=tau, alignment=aligned)
     make()
@@ -111,17 +110,14 @@ def track(
         split=split,
         timeout=timeout,
     ) as reader:
-        files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
         recordings = [Path(one) for one in (source, thermal) if one and not reader.live]
-        check_outputs(files, [*files_of(*recordings, alignment), *locate(model).iterdir()])
-        if out.suffix.lower() not in KINDS:
-            raise InputError(f"--out {out} must end in .csv or .jsonl, or be - for standard output")
+        files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
+        check_distinct(files, chain(files_of(*recordings, alignment), locate(model).iterdir()))
         frames, total = span_of(reader, cues, *moments)
         if (first := next(frames, None)) is None:
             raise InputError(f"{leading} holds no frames" + " there" * any(moments + [cue.moment for cue in cues]))
         late = thermal and first.thermal is None and not reader.live
         late_size = _thermal_size(recordings[-1]) if late else None
-        panels = Panels(aligned, first, late_size)
         if split and not alignment:
             _check_halves(first)
         if thermal_boxes and first.image is not None:
@@ -129,19 +125,38 @@ def track(
         _check_boxes(cues, size_of(as_shown(first)), bool(split))  # one that is due later must not fail later
         heat = np.zeros(late_size[::-1], np.uint8) if late_size else first.thermal
         make().init(first.image, cues[0].box, thermal=heat)  # nor must the cameras
-        try:
-            with closing(ahead(frames)) as decoded:  # a live source has a thread of its own, and must not queue
-                steps = follow(chain([first], frames if reader.live else decoded), cues, make)
-                summary = record(steps, reader, total, out, video, panels, quiet)
-        except InputError as error:  # found midway, so not the exit status that says nothing was changed
-            raise TyperException(f"{error}; the frames before it are tracked and written") from error
-        except (OSError, av.FFmpegError) as error:
-            if isinstance(error, BrokenPipeError):
-                raise
-            where = error.filename if isinstance(error, OSError) and not isinstance(error, av.FFmpegError) else video
-            raise TyperException(f"cannot write {where or out}: {error.strerror}; what came before is kept") from error
+        with ExitStack() as stack:
+            name = Path("live" if reader.live else leading)
+            rows = TrackWriter(out, overwrite=overwrite) if out else claim_numbered(name, "tracks", ".csv", TrackWriter)
+            writers: list[TrackWriter | VideoWriter] = [stack.enter_context(rows)]
+            if video:
+                film = VideoWriter(
+                    video, fps=reader.fps, alignment=aligned, overwrite=overwrite, thermal_size=late_size
+                )
+                writers.append(stack.enter_context(film))
+            decoded = stack.enter_context(closing(ahead(frames)))
+            # A live source has a thread of its own, and must not queue.
+            steps = follow(chain([first], frames if reader.live else decoded), cues, make)
+            rows_on_screen = out == STANDARD_OUTPUT and sys.stdout.isatty()
+            with _told_as_midway(), stack.pop_all():
+                summary = record(steps, reader, total, writers, quiet or rows_on_screen)
     if not quiet:
-        say(summary + (f"; wrote {' and '.join(map(str, files))}" if files else ""))
+        written = [str(writer.path) for writer in writers if writer.path != STANDARD_OUTPUT]
+        say(summary + (f"; wrote {' and '.join(written)}" if written else ""))
+
+
+@contextmanager
+def _told_as_midway() -> Iterator[None]:
+    """A failure after the first frame must not get the exit status that says that nothing was changed."""
+    try:
+        yield
+    except InputError as error:
+        raise TyperException(f"{error}; the frames before it are tracked and written") from error
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        where = error.filename or "the rows"
+        raise TyperException(f"cannot write {where}: {error.strerror}; what came before is kept") from error
 
 
 def _thermal_size(thermal: Path) -> Size | None:

@@ -1,5 +1,6 @@
 """`pitviper train`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -8,12 +9,12 @@ from typer import Option
 from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs, make_folder
 from pitviper.datasets.checks import survey
 from pitviper.datasets.sources import Source, hold_out
 from pitviper.errors import InputError, Problems, counted_as
+from pitviper.outputs import claim_folder
 from pitviper.runtime.graphs import locate
-from pitviper.runtime.manifest import FILE_NAME, Precision
+from pitviper.runtime.manifest import Precision
 
 RECIPES = "the recipe's, or else"
 
@@ -49,6 +50,9 @@ def train(
     threads: options.TorchThreadsOption = None,
     workers: options.WorkersOption = 0,
     cache: options.CacheOption = 2,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Start anew if --out holds another run or model, and replace it.")
+    ] = False,
 ) -> None:
     """Train a model, and write a folder that `track --model` takes."""
     for name, value, low, high in (("minutes", minutes, 0.01, 1e6), ("hold-out", held, 0, 0.5)):
@@ -58,33 +62,38 @@ def train(
         raise InputError("give --steps or --minutes, not both")
     with extra("train", "training"):
         from pitviper.cli import fitting, settings
-        from pitviper.training import checkpoints, devices, footage, loop, peers, sheet
+        from pitviper.training import card, checkpoints, devices, footage, loop, packaging, peers, sheet
 
     checkpoint = out / checkpoints.FILE_NAME
-    if not checkpoint.exists() and (out / FILE_NAME).exists():
-        raise InputError(f"{out} already holds a model: choose another --out")
     if start is not None and locate(start).resolve() == out.resolve():
         raise InputError(f"--out would overwrite the model given to --from, {start}")
     wanted = settings.find_recipe(recipe, steps=steps, batch=batch, learning_rate=learning_rate)
     origin = settings.find_origin(start, network or wanted.network, changes or [], backbone)
 
-    with devices.claim(device, threads) as chosen:
-        leads = peers.find_peers().rank == 0
-        sources, scored = _read(folders, score, held, skip_bad, leads)
-        data = footage.Footage(sources, origin.settings.target_side, cache)
-        plan = checkpoints.Plan(wanted, seed, origin.name, checkpoints.data_name(sources), minutes)
-        run = loop.Run(origin.settings, origin.weights, plan, checkpoint, chosen)
-        batches = run.batches(data)
+    with ExitStack() as claimed:
+        with devices.claim(device, threads) as chosen:
+            leads = peers.find_peers().rank == 0
+            if leads:
+                claimed.enter_context(claim_folder(out))
+            if (
+                not overwrite
+                and not checkpoint.exists()
+                and (packaging.model_files(out) or (out / card.FILE_NAME).exists())
+            ):
+                raise InputError(f"{out} already holds a model: choose another --out, or replace it with --overwrite")
+            sources, scored = _read(folders, score, held, skip_bad, leads)
+            data = footage.Footage(sources, origin.settings.target_side, cache)
+            plan = checkpoints.Plan(wanted, seed, origin.name, checkpoints.data_name(sources), minutes)
+            run = loop.Run(origin.settings, origin.weights, plan, checkpoint, chosen, overwrite)
+            batches = run.batches(data)
+            if leads:
+                sheet.write_sheet(batches, out / sheet.FILE_NAME)
+                say(f"look at {out / sheet.FILE_NAME}: the boxes should hold their objects")
+            if check:
+                return
+            fitting.fit(run, data, workers)
         if leads:
-            make_folder(out)
-            check_outputs([checkpoint, out / sheet.FILE_NAME], [])
-            sheet.write_sheet(batches, out / sheet.FILE_NAME)
-            say(f"look at {out / sheet.FILE_NAME}: the boxes should hold their objects")
-        if check:
-            return
-        fitting.fit(run, data, workers)
-    if leads:
-        fitting.finish(run, origin, data, sources, scored, precision)
+            fitting.finish(run, origin, data, sources, scored, precision)
 
 
 def _read(

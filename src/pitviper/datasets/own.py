@@ -10,7 +10,7 @@ from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, Problems, listed, warn
 from pitviper.geometry import Floats, has_size
 from pitviper.media import images
-from pitviper.records import named
+from pitviper.outputs import named
 from pitviper.tables import read_text
 
 TEXTS = ".txt", ".csv", ".tsv", ".jsonl"

@@ -1,5 +1,6 @@
 """A data set for a detector: the labelled frames as pictures, beside YOLO's or COCO's labels."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -11,6 +12,13 @@ from pitviper.labels.formats import Labels, still_name, write_coco, write_yolo
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import Reader
+
+
+def data_set_files(root: Path) -> list[Path]:
+    """Those of a data set that was written there earlier, of either kind."""
+    stills = [*root.glob("images/train/frame_*.jpg"), *root.glob("labels/train/frame_*.txt")]
+    numbered = [path for path in stills if re.fullmatch("frame_[0-9]{6,}", path.stem)]
+    return [root / "data.yaml", root / "annotations/instances_train.json", *numbered]
 
 
 def write_data_set(

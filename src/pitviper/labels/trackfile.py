@@ -4,8 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -17,6 +16,7 @@ from pitviper.tables import MAX_FAULTS, as_text_cell, named_rows, read_text
 from pitviper.tracking.tracker import Result
 
 COLUMNS = ("frame", "time", "target", "x", "y", "w", "h", "score", "lost", "depth")
+HEADER = ",".join(COLUMNS) + "\n"
 NEEDED = {"frame", "target", "x", "y", "w", "h"}
 
 Kind = Literal["csv", "jsonl"]
@@ -41,40 +41,22 @@ class Row(BaseModel):
         return Box(self.x, self.y, self.w, self.h)
 
 
-class TrackWriter:
-    """`put` gets each line as it is made."""
-
-    def __init__(self, put: Callable[[str], object], kind: Kind) -> None:
-        self._put, self._kind = put, kind
-        if kind == "csv":
-            put(",".join(COLUMNS) + "\n")
-
-    def write(self, frame: int, target: str, result: Result) -> None:
-        time = None if result.time is None else round(result.time, 6)
-        box = [round(float(value), 2) for value in result.box]
-        name = as_text_cell(target) if self._kind == "csv" else target
-        row, line = (frame, time, name, *box, round(result.score, 4), int(result.lost), result.depth), io.StringIO()
-        if self._kind == "csv":
-            csv.writer(line, lineterminator="\n").writerow(row)
-        self._put(line.getvalue() or json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n")
+def as_line(kind: Kind, frame: int, target: str, result: Result) -> str:
+    time = None if result.time is None else round(result.time, 6)
+    box = [round(float(value), 2) for value in result.box]
+    name = as_text_cell(target) if kind == "csv" else target
+    row = frame, time, name, *box, round(result.score, 4), int(result.lost), result.depth
+    if kind == "jsonl":
+        return json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n"
+    csv.writer(line := io.StringIO(), lineterminator="\n").writerow(row)
+    return line.getvalue()
 
 
-@contextmanager
-def track_file(path: Path, kind: Kind) -> Iterator[TrackWriter]:
-    """Each row goes out at once, so that a killed run has it; and whole, so that a full disk leaves no half."""
-    with path.open("wb", buffering=0) as stream:
-
-        def put(line: str) -> None:
-            data, done = line.encode(), 0
-            try:
-                while done < len(data):
-                    done += stream.write(data[done:])
-            except OSError as error:
-                if done and stream.seekable():
-                    stream.truncate(stream.tell() - done)
-                raise OSError(error.errno, error.strerror, str(path)) from error
-
-        yield TrackWriter(put, kind)
+def write_track_file(path: Path, kind: Kind, rows: Iterable[tuple[int, str, Result]]) -> None:
+    """All at once, from each row's frame, target and result."""
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        stream.write(HEADER if kind == "csv" else "")
+        stream.writelines(as_line(kind, *row) for row in rows)
 
 
 def is_track_file(path: Path) -> bool:

@@ -1,5 +1,7 @@
 """H.264 video that browsers play, yuv420p with even sides, written so that one cut off midway plays too."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from pathlib import Path
 from typing import Self
@@ -33,7 +35,7 @@ class VideoWriter:
         self._codec = self._stream.codec_context
         self._codec.pix_fmt, self._codec.time_base = "yuv420p", TICK
         self._codec.colorspace, self._codec.color_range = BT601, ColorRange.MPEG
-        self._last_tick = -1
+        self._path, self._last_tick = path, -1
 
     def write(self, image: Pixels, time: float) -> None:
         height, width, _ = image.shape
@@ -46,12 +48,20 @@ class VideoWriter:
         )
         self._last_tick = max(round(time / TICK), self._last_tick + 1)
         picture.pts, picture.time_base = self._last_tick, TICK
-        self._container.mux(self._stream.encode(picture))
+        with self._named_in_errors():
+            self._container.mux(self._stream.encode(picture))
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except av.FFmpegError as error:
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._container:
+        with self._named_in_errors(), self._container:
             if self._last_tick >= 0:
                 self._container.mux(self._stream.encode(None))

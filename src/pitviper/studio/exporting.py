@@ -17,14 +17,15 @@ from pitviper import InputError, Result
 from pitviper.geometry import GREY
 from pitviper.labels import formats
 from pitviper.labels.stills import write_data_set
-from pitviper.labels.trackfile import Row, track_file
+from pitviper.labels.trackfile import Row, write_track_file
 from pitviper.media import overlay
 from pitviper.media.alignment import Alignment, Saved
 from pitviper.media.frame import size_of
 from pitviper.media.panels import Panels
 from pitviper.media.thermal import Tone
 from pitviper.media.writer import VideoWriter
-from pitviper.records import unused_name, write_record
+from pitviper.outputs import claim_numbered
+from pitviper.records import write_record
 from pitviper.studio.recording import Recording, Reel
 from pitviper.studio.work import Work
 
@@ -79,7 +80,7 @@ class Exporter:
             raise InputError("there is nothing to export yet: draw a box first")
         self.folder.mkdir(parents=True, exist_ok=True)
         early = any(leg.known < leg.reach for _, _, leg, _ in work.legs())
-        path = unused_name(self.recording.path, *NAMES[kind], self.folder)
+        path = claim_numbered(self.recording.path, *NAMES[kind], Path, self.folder)
         self.last = export = Export(kind, path, time.time(), early)
         job = _Job(self, export, work, alignment, dict(sorted(frames.items())), every)
         threading.Thread(target=job.run, daemon=True).start()
@@ -133,10 +134,8 @@ class _Job:
             yield from self._video(path) if kind == "video" else self._training(path)
 
     def _tracks(self, path: Path, kind: Literal["csv", "jsonl"]) -> None:
-        with track_file(path, kind) as file:
-            for frame, results in self.frames.items():
-                for name, result in results.items():
-                    file.write(frame, name, result)
+        rows = ((frame, name, result) for frame, results in self.frames.items() for name, result in results.items())
+        write_track_file(path, kind, rows)
 
     def _video(self, path: Path) -> Iterator[float]:
         first, last, opening = min(self.frames), max(self.frames), self.exporter.reel.frame(min(self.frames))

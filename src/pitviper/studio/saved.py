@@ -8,7 +8,8 @@ from pydantic import BaseModel, ConfigDict, NonNegativeInt, model_validator
 
 from pitviper import InputError
 from pitviper.homography import Size
-from pitviper.records import read_record, write_whole
+from pitviper.outputs import write_whole
+from pitviper.records import read_record
 from pitviper.studio.work import Key, Leg, Mark, Match, Run, Target, Work
 from pitviper.tracking.cues import check_name
 

@@ -9,14 +9,16 @@ import torch
 
 from pitviper.datasets.sources import Source
 from pitviper.errors import InputError
+from pitviper.nets.catalogue import Settings, parse_settings
 from pitviper.nets.pretrained import read_pickled
-from pitviper.records import write_whole
+from pitviper.outputs import write_whole
 from pitviper.training.recipe import Recipe
 
 FORMAT = 1
 FILE_NAME = "checkpoint.pt"
 MAY_CHANGE = {"steps", "batch", "learning_rate", "mixed_precision", "network"}
 """Of the recipe, when a run resumes. The network is held to its settings instead of its name."""
+OTHERWISE = "or choose another --out, or start anew with --overwrite"
 LABELS = {"seed": "--seed", "start": "a start from", "data": "the data"}
 
 
@@ -44,7 +46,7 @@ def write_checkpoint(path: Path, plan: Plan, state: dict[str, Any]) -> None:
     write_whole(path, stream.getvalue())
 
 
-def read_checkpoint(path: Path, plan: Plan) -> dict[str, Any]:
+def read_checkpoint(path: Path, plan: Plan, settings: Settings) -> dict[str, Any]:
     """The state of the run that `plan` goes on with."""
     state = read_pickled(path)
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
@@ -54,7 +56,9 @@ def read_checkpoint(path: Path, plan: Plan) -> dict[str, Any]:
     for field, value in plan.fixed().items():
         if (before := state["plan"].get(field, value)) != value:  # a field that it lacks is newer than it
             label = LABELS.get(field, f"the recipe's {field}")
-            raise InputError(f"{path} is of a run with {label} {before}: repeat that, or choose another --out")
+            raise InputError(f"{path} is of a run with {label} {before}: repeat that, {OTHERWISE}")
+    if parse_settings(state["family"], state["settings"]) != settings:
+        raise InputError(f"{path} is of a run with another --network or --set: repeat those, {OTHERWISE}")
     if plan.minutes is None and state["step"] > plan.recipe.steps:
         raise InputError(f"{path} is at step {state['step']}, past --steps {plan.recipe.steps}")
     return state

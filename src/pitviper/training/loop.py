@@ -45,21 +45,33 @@ def cut_off(step: int, seed: int, exits: int) -> int:
 
 
 class Run:
-    """A network in training: the one in `checkpoint` if that file exists, or else a new one, with `known` weights."""
+    """A network in training: the one in `checkpoint` if that file exists, or else a new one, with `known` weights.
 
-    def __init__(self, settings: Settings, known: Weights, plan: Plan, checkpoint: Path, device: torch.device) -> None:
+    The checkpoint of another run is refused, unless it is to be overwritten.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        known: Weights,
+        plan: Plan,
+        checkpoint: Path,
+        device: torch.device,
+        overwrite: bool = False,
+    ) -> None:
         self.plan, self.checkpoint, self.device, self.peers = plan, checkpoint, device, find_peers()
-        state = read_checkpoint(checkpoint, plan) if checkpoint.exists() else None
+        try:
+            state = read_checkpoint(checkpoint, plan, settings) if checkpoint.exists() else None
+        except InputError:
+            if not overwrite:
+                raise
+            state = None
         torch.manual_seed(plan.seed)
         self.network = (
             build_network(state["family"], state["settings"], state["network"])
             if state
             else start_network(settings, known)
         )
-        if self.network.settings != settings:
-            raise InputError(
-                f"{checkpoint} is of a run with another --network or --set: repeat those, or choose another --out"
-            )
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._descent = Descent(self.network, plan.recipe)
         self.step: int = state["step"] if state else 0

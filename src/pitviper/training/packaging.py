@@ -1,6 +1,6 @@
 """A trained network as a model folder: weights to train on from, and graphs to track with."""
 
-import tempfile
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ from pitviper.errors import InputError, warn
 from pitviper.nets import weights
 from pitviper.nets.catalogue import Network, Settings
 from pitviper.nets.export import export_float
+from pitviper.outputs import draft_folder
 from pitviper.runtime.graphs import Graphs
 from pitviper.runtime.manifest import FILE_NAME, Manifest, Precision, checksum, read_manifest, write_manifest
 from pitviper.training.agreement import Agreement, agreement, flown
@@ -21,6 +22,7 @@ from pitviper.training.footage import Footage
 from pitviper.training.quantise import quantise
 
 CALIBRATION_PAIRS, CHECKED_PAIRS = 128, 16
+GRAPH_NAMES = "template|(paired-)?narrow|(stage|paired)[0-9]+"
 
 
 def heritage(parent: Manifest, before: Settings, after: Settings) -> dict[str, object]:
@@ -35,6 +37,12 @@ def heritage(parent: Manifest, before: Settings, after: Settings) -> dict[str, o
     return {field: getattr(parent, field) for field in kept}
 
 
+def model_files(folder: Path) -> list[Path]:
+    """Those of a model that is in `folder`."""
+    graphs = [path for path in folder.glob("*.onnx") if re.fullmatch(GRAPH_NAMES, path.stem)]
+    return [path for path in (folder / FILE_NAME, folder / weights.FILE_NAME, *graphs) if path.is_file()]
+
+
 def package(
     network: Network,
     folder: Path,
@@ -45,11 +53,10 @@ def package(
 ) -> Agreement:
     """Graphs are checked against PyTorch as `provider` runs them. int8 takes its ranges from `footage`.
 
-    The manifest comes last, so a folder that has one is whole.
+    A model in `folder` is replaced once the new one is whole.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial", dir=folder) as scratch:
-        made = Path(scratch)
+    with draft_folder(folder, model_files(folder)) as made:
         weights.save_network(network, made / weights.FILE_NAME)
         stored, settings = weights.load_network(made / weights.FILE_NAME), network.settings
         pairs = samples(footage, settings, CALIBRATION_PAIRS + CHECKED_PAIRS) if footage else flown(settings)
@@ -67,9 +74,6 @@ def package(
             warn(f"in int8, {found}: compare the model with one of --precision float32")
         elif not found.holds(precision):
             raise InputError(f"in {precision}, {found}: too far, so no model is written; try another --precision")
-        (folder / FILE_NAME).unlink(missing_ok=True)
-        for name in (weights.FILE_NAME, *manifest.graphs, FILE_NAME):
-            (made / name).replace(folder / name)
     return found
 
 
