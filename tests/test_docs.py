@@ -42,6 +42,8 @@ def desk(flown, tmp_path_factory):
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words)[:60])
 def test_commands(words, desk, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    if "--out" in words and (out := Path(words[words.index("--out") + 1])).name in ("tracks.csv", "rig.json"):
+        out.unlink()  # other commands read what this one writes
     if ELSEWHERE.search(" ".join(words)):
         assert typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
     else:

@@ -5,16 +5,21 @@ import os
 import shutil
 import subprocess
 import sys
+import tracemalloc
+from fractions import Fraction
 from pathlib import Path
 from xml.etree import ElementTree
 
 import av
 import numpy as np
 import pytest
+from PIL import Image
 
-from pitviper import InputError, read
+from pitviper import Box, Frame, InputError, read
 from pitviper.cli import run
+from pitviper.labels import formats
 from pitviper.labels.trackfile import read_tracks
+from pitviper.labels.tracks import Row, Tracks
 
 NAME = '=<b>"&'
 TRACKS = f"""frame,time,target,x,y,w,h,score,lost,depth
@@ -65,7 +70,7 @@ def test_every_format_is_read_back(tracks):
     for kind, out in (("mot", "mot"), ("CVAT", "cvat.xml"), ("yolo", "yolo"), ("coco", "coco")):
         assert run(["convert", "t.csv", "--to", kind, "--out", out, "--source", "in.mp4"]) == 0
     found = json.loads(subprocess.run([python, "-c", READER], stdout=subprocess.PIPE, check=True).stdout)
-    assert found["mot"] == [[3, 1, 10.5, 20, 30, 40, 1], [3, 2, 1270, -5, 20, 25, 1], [5, 1, 12, 22, 30, 40, 0.75]]
+    assert found["mot"] == [[3, 1, 10.5, 20, 30, 40, 1], [3, 2, 1270, -5, 20, 25, 1], [5, 1, 12, 22, 30, 40, 1]]
     assert found["coco"] == [[f"frame_{frame:06}.jpg", *rest] for frame, *rest in INSIDE]
     assert [row[:-1] for row in found["yolo"]] == INSIDE
     assert [row[:-1] for row in found["cvat"] if not row[-1]["outside"]] == INSIDE
@@ -92,12 +97,65 @@ def test_cvat_ends_each_stretch_and_a_split_view_gives_its_visible_half(tracks):
 
 
 def test_a_track_file_reads_alike_as_json_lines_and_from_a_spreadsheet(tracks):
-    expected = read_tracks(tracks)
+    def rows():
+        return {row._replace(line=0) for row in read_tracks(tracks)}
+
+    expected = rows()
     header, *lines = TRACKS.replace(",", ";").replace(".", ",").splitlines()
     tracks.write_bytes("\r\n".join(["\ufeffFlight 7", "", header.upper(), ";;;", *lines[::-1]]).encode())
-    assert set(read_tracks(tracks)) == set(expected)
-    tracks.write_text("\n".join(row.model_dump_json() for row in expected) + "\n\n")
-    assert read_tracks(tracks) == expected
+    assert rows() == expected and read_tracks(tracks).names == [NAME, "car1"]
+    tracks.write_text("\n".join(json.dumps(row._asdict() | row.box._asdict()) for row in expected) + "\n\n")
+    assert rows() == expected
+
+
+def test_mot_has_the_columns_that_trackeval_counts_as_truth(tracks):
+    assert run(["convert", "t.csv", "--to", "mot", "--out", "gt.txt"]) == 0
+    assert Path("gt.txt").read_text().splitlines()[-1] == "5,1,13.00,23.00,30.00,40.00,1,1,1"
+    assert np.loadtxt("gt.txt", delimiter=",")[:, 6:].tolist() == [[1, 1, 1]] * 3
+
+
+def test_cvat_gets_the_stored_pixels_of_a_video_with_wide_ones(tracks):
+    with av.open("wide.mp4", "w") as container:
+        stream = container.add_stream("libx264", 30, width=320, height=240)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((240, 320, 3), np.uint8), "bgr24")))
+        container.mux(stream.encode(None))
+    tracks.write_text("frame,target,x,y,w,h\n0,a,350,20,50,40\n")
+    assert run(["convert", "t.csv", "--to", "cvat", "--out", "c.xml", "--source", "wide.mp4"]) == 0
+    root = ElementTree.parse("c.xml")
+    assert [float(root.find(".//box").get(edge)) for edge in ("xtl", "ytl", "xbr", "ybr")] == [175, 20, 200, 60]
+    assert (root.findtext(".//width"), root.findtext(".//height")) == ("320", "240")
+
+
+def test_a_frame_that_the_reader_passes_over_gets_no_picture_and_no_label(tmp_path):
+    class Gappy:
+        frames = (Frame(image=np.zeros((8, 8, 3), np.uint8), index=index, time=0) for index in (0, 3, 4))
+
+        def seek(self, index):
+            assert index == 0
+
+        def __iter__(self):
+            return self.frames
+
+    labels = formats.Labels(Tracks.from_rows(Row(frame, "a", Box(1, 1, 4, 4)) for frame in range(5)), (8, 8), 5)
+    assert list(formats.write_data_set("yolo", labels, 1, Gappy(), tmp_path)) == [1, 2, 3]
+    assert [path.stem[-1] for path in sorted(tmp_path.glob("*/train/*"))] == list("034034")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["mot", "cvat", "coco"])
+def test_memory_is_a_few_hundred_bytes_a_row(tracks, kind):
+    Path("tiny").mkdir()
+    for frame in range(100):
+        Image.new("RGB", (64, 64)).save(f"tiny/{frame}.png")
+    rows = (f"{frame},car{target},10.25,20.5,30.75,12.5\n" for frame in range(100) for target in range(200))
+    tracks.write_text("frame,target,x,y,w,h\n" + "".join(rows))
+    tracemalloc.start()
+    try:
+        assert run(["convert", "t.csv", "--to", kind, "--out", "out", "--source", "tiny"]) == 0
+        assert tracemalloc.get_traced_memory()[1] < 500 * 20_000
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def test_a_rename_is_tried_again_on_a_mock_of_windows(monkeypatch, refusals):
     if refusals == 2:
         outputs.write_whole(Path("a"), b"new")
     else:
-        pytest.raises(PermissionError, outputs.write_whole, Path("a"), b"new")
+        with pytest.raises(PermissionError):
+            outputs.write_whole(Path("a"), b"new")
     assert files() == {"a": b"new" if refusals == 2 else b"old"} and sum(pauses) < 2
 
 

@@ -20,7 +20,7 @@ STORED = Path(__file__).parent / "stored/1"
 
 @pytest.mark.parametrize("name", ["tracks.csv", "tracks.jsonl"])
 def test_tracks(name):
-    rows = read_tracks(STORED / name)
+    rows = list(read_tracks(STORED / name))
     assert [row.target for row in rows] == ["car", "car", "car", "+bäume, 2", "car", "+bäume, 2"]
     assert [row.frame for row in rows if row.lost] == [3, 3]
     assert (rows[0].box, rows[0].score) == ((251, 470, 73, 59), 1)

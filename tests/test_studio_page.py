@@ -42,7 +42,7 @@ def equals_the_command_line(person, tmp_path):
     exported, command = Path(person.exports("csv")), shlex.split(Path(person.exports("command")).read_text())
     assert run([*command[1:], "--out", str(tmp_path / "command.csv"), "--quiet"]) == 0
     assert sorted(exported.read_text().splitlines()) == sorted((tmp_path / "command.csv").read_text().splitlines())
-    return read_tracks(exported)
+    return list(read_tracks(exported))
 
 
 def test_draw_track_correct_reload_and_export_on_real_footage(browser, footage, tmp_path):
@@ -159,7 +159,7 @@ def test_aligning_tracking_back_and_marking_an_absence(browser, flown, tmp_path)
         person.presses("a")
         expect(person.page.locator("#verdict strong")).to_have_text("Absent")
         rows, (sequence,) = (
-            read_tracks(Path(person.exports("csv"))),
+            list(read_tracks(Path(person.exports("csv")))),
             survey([Path(person.exports("training"))])[0].sequences,
         )
     assert overlap([row.box for row in rows[:8]], flown[1][:8]).min() > 0.6

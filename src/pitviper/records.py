@@ -28,13 +28,21 @@ def checked_record(path: Path, content: str | dict[str, object], model: type[Rec
         return shape.model_validate_json(content) if isinstance(content, str) else shape.model_validate(content)
 
     try:
-        if (version := parsed(_Versioned).format) > newest:
-            raise InputError(f"{path} has format {version}: it needs a newer pitviper")
+        check_format(path, parsed(_Versioned).format, newest)
         return parsed(model)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"])) or "the file"
-        raise InputError(f"{path} is not a valid {kind}: {place}: {problem['msg']}") from error
+        raise InputError(f"{path} is not a valid {kind}: {first_problem(error, 'the file')}") from error
+
+
+def check_format(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise InputError(f"{path} has format {version}: it needs a newer pitviper")
+
+
+def first_problem(error: ValidationError, whole: str) -> str:
+    """As "field: what is wrong". `whole` stands for the field where no single one is at fault."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc'])) or whole}: {problem['msg']}"
 
 
 def write_record(path: Path, record: BaseModel) -> None:

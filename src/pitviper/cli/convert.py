@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
+import numpy as np
 from typer import Argument, Option
 
 from pitviper.cli import options
@@ -11,12 +12,12 @@ from pitviper.cli.options import SplitOption
 from pitviper.cli.outputs import files_of
 from pitviper.errors import InputError
 from pitviper.labels import formats
-from pitviper.labels.stills import data_set_files, write_data_set
 from pitviper.labels.trackfile import read_tracks
+from pitviper.labels.tracks import Tracks
 from pitviper.media.addresses import live_address
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
-from pitviper.media.reader import END, read
+from pitviper.media.reader import END, Reader, read, stored_scale
 from pitviper.outputs import HIDDEN, OutputFile, output_folder
 
 
@@ -31,43 +32,48 @@ def convert(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Write a track as MOT text, CVAT XML, or a YOLO or COCO data set."""
-    rows, as_stills = read_tracks(tracks), to in ("yolo", "coco")
     if out == Path("-"):
         raise InputError("--out must be a file or a folder")
-    if every > 1 and not as_stills:
+    if every > 1 and to in ("mot", "cvat"):
         raise InputError("--every is for yolo and coco")
     if source and thermal:
         raise InputError("--thermal is for a track of thermal alone, in place of --source: give one of them")
-    inputs = files_of(tracks, source, thermal)
-    if as_stills and not overwrite and any(not path.name.startswith(HIDDEN) for path in out.glob("*")):
-        raise InputError(f"{out} is not empty: choose another --out, or replace the data set there with --overwrite")
+    rows, inputs = read_tracks(tracks), files_of(tracks, source, thermal)
     if to == "mot":
         with OutputFile(out, overwrite=overwrite, inputs=inputs) as output:
             formats.write_mot(rows, output.draft)
         return say(f"wrote {out}")
     if (recording := source or thermal) is None or live_address(recording):
         raise InputError(f"--to {to} needs the pictures: give the recording that was tracked as --source")
-    with read(source, thermal=None if source else thermal, split=split) as video:
-        first, count = next(video, None), video.index_at(END)
-        if first is None or rows[-1].frame >= count:
-            raise InputError(f"{recording} has no frame {rows[-1].frame}: is it the one that was tracked?")
-        labels = formats.Labels(rows, size_of(as_shown(first)), count)
-        for row in (rows[0], rows[-1]):
-            video.seek(row.frame)
-            if size_of(as_shown(next(video, first))) != labels.size:
-                raise InputError(f"{recording} changes size by frame {row.frame}, and --to {to} needs one size")
-        if beyond := [row.frame for row in rows if not row.lost and not labels.inside(row)]:
-            size = "x".join(map(str, labels.size))
-            raise InputError(f"the box in frame {beyond[0]} is outside {recording}, which starts at {size}")
+    with read(source, thermal=thermal, split=split) as video:
         if to == "cvat":
             with OutputFile(out, overwrite=overwrite, inputs=inputs) as output:
-                formats.write_cvat(labels, output.draft)
+                formats.write_cvat(_fitted(rows, video, recording), output.draft)
             return say(f"wrote {out}")
-        total = len(labels.stills(every))
+        if not overwrite and any(not path.name.startswith(HIDDEN) for path in out.glob("*")):
+            raise InputError(f"{out} is not empty: choose another --out, or replace a data set there with --overwrite")
+        labels, written = _fitted(rows, video, recording), 0
         with (
-            output_folder(out, data_set_files, overwrite=overwrite, inputs=inputs) as draft,
-            progress("picture", total) as advance,
+            output_folder(out, formats.data_set_files, overwrite=overwrite, inputs=inputs) as draft,
+            progress("picture", labels.count_stills(every)) as advance,
         ):
-            for count in write_data_set(to, labels, every, video, draft):
-                advance(count, "")
-    return say(f"wrote {total} labelled pictures to {out}")
+            for written in formats.write_data_set(to, labels, every, video, draft):
+                advance(written, "")
+    return say(f"wrote {written} labelled pictures to {out}")
+
+
+def _fitted(tracks: Tracks, video: Reader, name: Path) -> formats.Labels:
+    """A video that the tracks cannot be of is refused."""
+    first, count, last = next(video, None), video.index_at(END), int(tracks.frames[-1])
+    if first is None or last >= count:
+        raise InputError(f"{name} has no frame {last}: is it the one that was tracked?")
+    size = size_of(as_shown(first))
+    for index in (int(tracks.frames[0]), last):
+        video.seek(index)
+        if size_of(as_shown(next(video, first))) != size:
+            raise InputError(f"{name} changes size by frame {index}, and this format needs one size")
+    beyond = ~tracks.lost & ~np.isin(tracks.table["line"], tracks.inside(size).table["line"])
+    if beyond.any():
+        frame = tracks.frames[beyond][0]
+        raise InputError(f"the box in frame {frame} is outside {name}, which starts at {size[0]}x{size[1]}")
+    return formats.Labels(tracks, size, count, stored_scale(video))

@@ -11,6 +11,7 @@ from pitviper.errors import InputError
 from pitviper.nets.catalogue import NETWORKS, Settings, is_slim, parse_settings, slimmed
 from pitviper.nets.hift.settings import HiFTSettings
 from pitviper.nets.weights import FILE_NAME, Weights, backbone_weights, load_network
+from pitviper.records import first_problem
 from pitviper.runtime.graphs import DEFAULT, locate
 from pitviper.runtime.manifest import read_manifest
 from pitviper.training.packaging import heritage
@@ -49,8 +50,7 @@ def find_recipe(name: str | None, **options: float | None) -> Recipe:
     try:
         return Recipe.model_validate((read_recipe(name).model_dump() if name else {}) | given)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}") from error
+        raise InputError(f"--{first_problem(error, 'recipe').replace('_', '-')}") from error
 
 
 def changed_settings(settings: Settings, texts: list[str]) -> Settings:
@@ -67,8 +67,7 @@ def changed_settings(settings: Settings, texts: list[str]) -> Settings:
     try:
         return parse_settings(settings.family, values)
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(": ".join(["--set", *map(str, problem["loc"][:1]), problem["msg"]])) from error
+        raise InputError(f"--set: {first_problem(error, 'the settings')}") from error
 
 
 def as_hift(settings: Settings) -> HiFTSettings:

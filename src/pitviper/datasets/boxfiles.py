@@ -10,7 +10,7 @@ import numpy as np
 
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Flags, Floats, Indices, has_size
-from pitviper.labels.trackfile import is_track_file, tracks_by_line
+from pitviper.labels.trackfile import is_track_file, read_tracks
 from pitviper.tables import MAX_FAULTS, named_rows, read_table, read_text, rows_by_line
 
 WIDTHS = 4, 5, 8
@@ -109,8 +109,8 @@ def _numbered_rows(path: Path, problems: Problems) -> dict[int, list[float]]:
 def _targets(path: Path, problems: Problems) -> dict[str, Labels]:
     """From one of our own track files, with their scores. A frame with the target lost has no box."""
     found = defaultdict(list)
-    for line, row in tracks_by_line(path, problems).items():
-        found[row.target].append((line, row.frame, [np.nan] * 5 if row.lost else [*row.box, row.score]))
+    for row in read_tracks(path, problems):
+        found[row.target].append((row.line, row.frame, [np.nan] * 5 if row.lost else [*row.box, row.score]))
     return {target: _by_frame(path, rows, problems) for target, rows in found.items()}
 
 

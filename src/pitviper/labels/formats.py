@@ -1,153 +1,195 @@
-"""MOT text, CVAT's XML for video, YOLO's labels and COCO's JSON. None of them gets the box of a lost target."""
+"""Other tools' formats: MOT text, CVAT's XML for video, and YOLO and COCO data sets.
+
+None of them gets the box of a lost target. Each is written row by row, so memory holds no more than the `Tracks`.
+"""
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
 from pathlib import Path
-from typing import NamedTuple
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+from typing import Literal, NamedTuple
+from xml.sax.saxutils import escape, quoteattr
 
-from pitviper.geometry import Box, centre_and_size, clamped
+import numpy as np
+from PIL import Image
+
+from pitviper.errors import InputError
+from pitviper.geometry import Box, centre_and_size
 from pitviper.homography import Size
-from pitviper.labels.trackfile import Row
+from pitviper.labels.tracks import Tracks
+from pitviper.media.frame import size_of
+from pitviper.media.panels import as_shown
+from pitviper.media.reader import Reader
+
+PICTURES, YOLO_LABELS, YOLO_FILE = "images/train", "labels/train", "data.yaml"
+COCO_FILE = "annotations/instances_train.json"
 
 
 class Labels(NamedTuple):
-    rows: list[Row]
-    """By frame."""
+    """Tracks, with what the formats need to know of their video.
+
+    Attributes:
+        size: Of the pictures that the boxes are in.
+        frames: How many the video has.
+        stored_scale: From those pixels to the video's stored ones: see `media.reader.stored_scale`.
+    """
+
+    tracks: Tracks
     size: Size
     frames: int
-    """In the video."""
+    stored_scale: tuple[float, float] = (1.0, 1.0)
 
-    @property
-    def targets(self) -> list[str]:
-        return list(dict.fromkeys(row.target for row in self.rows))
+    def stills(self, every: int) -> Tracks:
+        """The rows to train a detector on. A frame with a lost target may show it unlabelled, and is left out."""
+        frames = self.tracks.frames
+        wanted = ((frames - frames[:1]) % every == 0) & ~np.isin(frames, frames[self.tracks.lost])
+        return self.tracks.where(wanted).inside(self.size)
 
-    @property
-    def classes(self) -> list[str]:
-        return list(dict.fromkeys(map(class_of, self.targets)))
-
-    def inside(self, row: Row) -> Box | None:
-        """The part of a row's box that is in the picture. None if there is none, or the target is lost."""
-        (left, top), (right, bottom) = (
-            clamped(row.x, row.y, self.size),
-            clamped(row.x + row.w, row.y + row.h, self.size),
-        )
-        return None if row.lost or min(right - left, bottom - top) <= 0 else Box(left, top, right - left, bottom - top)
-
-    def stills(self, every: int) -> dict[int, list[tuple[Row, Box]]]:
-        """The frames to train a detector on. One with a lost target may show it unlabelled, and is left out."""
-        found: defaultdict[int, list[tuple[Row, Box]]] = defaultdict(list)
-        doubtful = {row.frame for row in self.rows if row.lost}
-        for row in self.rows:
-            if (
-                (row.frame - self.rows[0].frame) % every == 0
-                and row.frame not in doubtful
-                and (box := self.inside(row))
-            ):
-                found[row.frame].append((row, box))
-        return found
+    def count_stills(self, every: int) -> int:
+        return len(np.unique(self.stills(every).frames))
 
 
-def class_of(target: str) -> str:
-    """car1 and car 2 are cars."""
-    return re.sub(r"[\s_-]*[0-9]+$", "", target) or "object"
+def write_mot(tracks: Tracks, path: Path) -> None:
+    """Frames, targets and pixels count from 1.
+
+    The last three columns are those of a gt.txt: the row counts, is of class 1, and is fully visible. TrackEval
+    drops a row of truth whose seventh column is under 1, and scores only class 1.
+    """
+    ids = {name: number for number, name in enumerate(tracks.names, 1)}
+    lines = (
+        f"{frame + 1},{ids[target]},{x + 1:.2f},{y + 1:.2f},{w:.2f},{h:.2f},1,1,1"
+        for frame, target, (x, y, w, h), *_ in tracks.where(~tracks.lost)
+    )
+    _write_lines(path, lines)
 
 
-def still_name(frame: int) -> str:
+def write_cvat(labels: Labels, path: Path) -> None:
+    """CVAT shows a video's stored pixels, even where a player stretches them."""
+    _write_lines(path, _cvat_lines(labels))
+
+
+def _cvat_lines(labels: Labels) -> Iterator[str]:
+    tracks, (across, down) = labels.tracks.inside(labels.size), labels.stored_scale
+    width, height = round(labels.size[0] * across), round(labels.size[1] * down)
+    yield '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>\n  <meta>\n    <task>'
+    yield f"      <size>{labels.frames}</size>\n      <mode>interpolation</mode>"
+    yield f"      <start_frame>0</start_frame>\n      <stop_frame>{labels.frames - 1}</stop_frame>"
+    yield f"      <original_size><width>{width}</width><height>{height}</height></original_size>\n      <labels>"
+    for name in dict.fromkeys(tracks.classes):
+        yield f"        <label><name>{escape(name)}</name></label>"
+    yield "      </labels>\n    </task>\n  </meta>"
+    for number, own in enumerate(tracks.by_target()):
+        if not len(own):
+            continue
+        yield f'  <track id="{number}" label={quoteattr(tracks.classes[number])} source="auto">'
+        for frame, outside, (x, y, w, h) in _keyframes(own, labels.frames):
+            edges = {"xtl": x * across, "ytl": y * down, "xbr": (x + w) * across, "ybr": (y + h) * down}
+            attributes = " ".join(f'{name}="{round(value, 2)}"' for name, value in edges.items())
+            yield f'    <box frame="{frame}" keyframe="1" outside="{int(outside)}" occluded="0" {attributes} />'
+        yield "  </track>"
+    yield "</annotations>"
+
+
+def _keyframes(track: Tracks, frames: int) -> Iterator[tuple[int, bool, Box]]:
+    """CVAT carries a box on until a frame says `outside`, so each stretch ends with one."""
+    following = chain(track.frames[1:], [frames])
+    for row, next_frame in zip(track, following, strict=True):
+        if row.frame < frames:
+            yield row.frame, False, row.box
+        if row.frame + 1 < min(next_frame, frames):
+            yield row.frame + 1, True, row.box
+
+
+def data_set_files(root: Path) -> list[Path]:
+    """Those of a data set that was written there earlier, of either kind."""
+    stills = [*root.glob(f"{PICTURES}/frame_*.jpg"), *root.glob(f"{YOLO_LABELS}/frame_*.txt")]
+    numbered = [path for path in stills if re.fullmatch("frame_[0-9]{6,}", path.stem)]
+    return [root / YOLO_FILE, root / COCO_FILE, *numbered]
+
+
+def write_data_set(
+    kind: Literal["yolo", "coco"], labels: Labels, every: int, video: Reader, root: Path
+) -> Iterator[int]:
+    """The labelled frames as pictures, and then their labels. Yields how many pictures are written.
+
+    A damaged frame that the reader passes over gets neither.
+    """
+    stills, (width, height), written = labels.stills(every), labels.size, list[int]()
+    (root / PICTURES).mkdir(parents=True, exist_ok=True)
+    frame = None
+    for index in np.unique(stills.frames).tolist():
+        if frame is None:
+            video.seek(index)
+        if frame is None or frame.index < index:
+            frame = next((one for one in video if one.index >= index), None)
+        if frame is None or size_of(picture := as_shown(frame)) != labels.size:
+            raise InputError(f"the source has no frame {index} of {width}x{height}: is it the one that was tracked?")
+        if frame.index == index:
+            Image.fromarray(picture[..., ::-1]).save(root / PICTURES / f"{_still_name(index)}.jpg", quality=95)
+            written.append(index)
+            yield len(written)
+    write = _write_yolo if kind == "yolo" else _write_coco
+    write(stills.where(np.isin(stills.frames, written)), labels.size, root)
+
+
+def _still_name(frame: int) -> str:
     """As CVAT names a video's frames."""
     return f"frame_{frame:06}"
 
 
-def write_mot(rows: list[Row], path: Path) -> None:
-    """Frames, targets and pixels count from 1."""
-    ids = {name: place for place, name in enumerate(dict.fromkeys(row.target for row in rows), 1)}
-
-    def line(row: Row) -> str:
-        box = f"{row.x + 1:.2f},{row.y + 1:.2f},{row.w:.2f},{row.h:.2f}"
-        return f"{row.frame + 1},{ids[row.target]},{box},{row.score},-1,-1,-1"
-
-    _write_lines(path, (line(row) for row in rows if not row.lost))
+def _class_numbers(tracks: Tracks) -> tuple[dict[str, int], dict[str, int]]:
+    """From 0: by the class's name, and by the target's."""
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(tracks.classes))}
+    return numbers, {target: numbers[name] for target, name in zip(tracks.names, tracks.classes, strict=True)}
 
 
-def write_cvat(labels: Labels, path: Path) -> None:
-    """CVAT carries a box on until a frame says `outside`, so each stretch ends with one."""
-    root = Element("annotations")
-    _fill(root, {"version": "1.1"})
-    task = SubElement(SubElement(root, "meta"), "task")
-    _fill(task, {"size": labels.frames, "mode": "interpolation", "start_frame": 0, "stop_frame": labels.frames - 1})
-    _fill(SubElement(task, "original_size"), {"width": labels.size[0], "height": labels.size[1]})
-    listed = SubElement(task, "labels")
-    for name in labels.classes:
-        _fill(SubElement(listed, "label"), {"name": name})
-    for place, target in enumerate(labels.targets):
-        track, shown = Element("track", id=str(place), label=class_of(target), source="auto"), None
-        rows = {row.frame: row for row in labels.rows if row.target == target}
-        ends = {
-            at + 1: row.model_copy(update={"frame": at + 1, "lost": True})
-            for at, row in rows.items()
-            if at + 1 not in rows
-        }
-        for row in (row for at, row in sorted((rows | ends).items()) if at < labels.frames):
-            box = labels.inside(row)
-            if drawn := box or shown:
-                edges = {"xtl": drawn.x, "ytl": drawn.y, "xbr": drawn.x + drawn.w, "ybr": drawn.y + drawn.h}
-                flags = {"frame": row.frame, "keyframe": 1, "outside": int(box is None), "occluded": 0}
-                SubElement(track, "box", {name: str(round(value, 2)) for name, value in (flags | edges).items()})
-            shown = box
-        root.extend([track] * bool(len(track)))
-    indent(root)
-    ElementTree(root).write(path, "utf-8", xml_declaration=True)
+def _write_yolo(stills: Tracks, size: Size, root: Path) -> None:
+    """Ultralytics' layout. A name in JSON's quotes is valid YAML."""
+    (root / YOLO_LABELS).mkdir(parents=True, exist_ok=True)
+    classes, class_of = _class_numbers(stills)
+
+    def line(target: str, box: Box) -> str:
+        shares = (value / whole for value, whole in zip(centre_and_size(box), (*size, *size), strict=True))
+        return f"{class_of[target]} " + " ".join(f"{share:.6f}" for share in shares)
+
+    for frame, rows in groupby(stills, lambda row: row.frame):
+        _write_lines(root / YOLO_LABELS / f"{_still_name(frame)}.txt", (line(row.target, row.box) for row in rows))
+    names = (f"  {number}: {json.dumps(name, ensure_ascii=False)}" for name, number in classes.items())
+    _write_lines(root / YOLO_FILE, [f"train: {PICTURES}", f"val: {PICTURES}", "names:", *names])
 
 
-def _fill(parent: Element, texts: dict[str, object]) -> None:
-    for tag, text in texts.items():
-        SubElement(parent, tag).text = str(text)
-
-
-def write_yolo(labels: Labels, every: int, folder: Path) -> None:
-    """Ultralytics' layout. JSON is YAML too."""
-    (folder / "labels/train").mkdir(parents=True, exist_ok=True)
-    classes = labels.classes
-
-    def line(row: Row, box: Box) -> str:
-        shares = (value / whole for value, whole in zip(centre_and_size(box), labels.size * 2, strict=True))
-        return f"{classes.index(class_of(row.target))} " + " ".join(f"{share:.6f}" for share in shares)
-
-    for frame, boxes in labels.stills(every).items():
-        _write_lines(folder / f"labels/train/{still_name(frame)}.txt", (line(*one) for one in boxes))
-    names = (f"  {place}: {json.dumps(name, ensure_ascii=False)}" for place, name in enumerate(classes))
-    _write_lines(folder / "data.yaml", ["train: images/train", "val: images/train", "names:", *names])
-
-
-def write_coco(labels: Labels, every: int, folder: Path) -> None:
-    stills, classes, targets, (width, height) = labels.stills(every), labels.classes, labels.targets, labels.size
-    annotations = [
+def _write_coco(stills: Tracks, size: Size, root: Path) -> None:
+    classes, class_of = _class_numbers(stills)
+    ids = {name: number for number, name in enumerate(stills.names)}
+    categories = ({"id": number + 1, "name": name, "supercategory": ""} for name, number in classes.items())
+    images = (
+        {"id": frame + 1, "file_name": f"{_still_name(frame)}.jpg", "width": size[0], "height": size[1]}
+        for frame in np.unique(stills.frames).tolist()
+    )
+    annotations = (
         {
-            "id": place,
+            "id": number,
             "image_id": row.frame + 1,
-            "category_id": classes.index(class_of(row.target)) + 1,
-            "bbox": [round(value, 2) for value in box],
-            "area": round(box.w * box.h, 2),
+            "category_id": class_of[row.target] + 1,
+            "bbox": [round(value, 2) for value in row.box],
+            "area": round(row.box.w * row.box.h, 2),
             "iscrowd": 0,
             "segmentation": [],
-            "attributes": {"track_id": targets.index(row.target)},
+            "attributes": {"track_id": ids[row.target]},
         }
-        for place, (row, box) in enumerate((one for boxes in stills.values() for one in boxes), 1)
-    ]
-    document = {
-        "info": {"description": "model-labelled by pitviper"},
-        "licenses": [],
-        "images": [
-            {"id": at + 1, "file_name": f"{still_name(at)}.jpg", "width": width, "height": height} for at in stills
-        ],
-        "categories": [{"id": place, "name": name, "supercategory": ""} for place, name in enumerate(classes, 1)],
-        "annotations": annotations,
-    }
-    (folder / "annotations").mkdir(parents=True, exist_ok=True)
-    _write_lines(folder / "annotations/instances_train.json", [json.dumps(document)])
+        for number, row in enumerate(stills, 1)
+    )
+    (root / COCO_FILE).parent.mkdir(exist_ok=True)
+    with (root / COCO_FILE).open("w", encoding="utf-8") as stream:
+        stream.write('{"info": {"description": "model-labelled by pitviper"}, "licenses": []')
+        for key, items in (("images", images), ("categories", categories), ("annotations", annotations)):
+            stream.write(f',\n"{key}": [')
+            stream.writelines((",\n" if place else "\n") + json.dumps(item) for place, item in enumerate(items))
+            stream.write("]")
+        stream.write("}\n")
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    with path.open("w", encoding="utf-8") as stream:
+        stream.writelines(f"{line}\n" for line in lines)

@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -12,6 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Box
+from pitviper.labels.tracks import Row, Tracks
+from pitviper.records import first_problem
 from pitviper.tables import MAX_FAULTS, as_text_cell, named_rows, read_text
 from pitviper.tracking.tracker import Result
 
@@ -22,8 +25,8 @@ NEEDED = {"frame", "target", "x", "y", "w", "h"}
 Kind = Literal["csv", "jsonl"]
 
 
-class Row(BaseModel):
-    """What a reader needs of one."""
+class _Fields(BaseModel):
+    """What a reader needs of a row."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -35,10 +38,6 @@ class Row(BaseModel):
     h: Annotated[float, Field(gt=0)]
     score: float = 1.0
     lost: bool = False
-
-    @property
-    def box(self) -> Box:
-        return Box(self.x, self.y, self.w, self.h)
 
 
 def as_line(kind: Kind, frame: int, target: str, result: Result) -> str:
@@ -60,41 +59,47 @@ def write_track_file(path: Path, kind: Kind, rows: Iterable[tuple[int, str, Resu
 
 
 def is_track_file(path: Path) -> bool:
-    return any(set(re.findall(r"\w+", line)) >= NEEDED for line in read_text(path)[:2000].lower().splitlines())
+    return any(map(_names_columns, read_text(path)[:2000].splitlines()))
 
 
-def read_tracks(path: Path) -> list[Row]:
-    """By frame. A CSV file may have been through a spreadsheet."""
-    return sorted(tracks_by_line(path).values(), key=lambda row: row.frame)
+def _names_columns(line: str) -> bool:
+    return set(re.findall(r"\w+", line.lower())) >= NEEDED
 
 
-def tracks_by_line(path: Path, problems: Problems = STRICT) -> dict[int, Row]:
-    lines, rows, taken, faults = read_text(path).splitlines(), dict[int, Row](), set[object](), list[str]()
-    as_json = next((line for line in lines if line.strip()), "").lstrip().startswith("{")
-    for number, record in _json_records(lines) if as_json else _csv_records(lines, path, faults):
-        try:
-            row = Row.model_validate_json(record) if isinstance(record, str) else Row.model_validate(record)
-            if (row.frame, row.target) in taken:
-                faults.append(f"{path}, line {number}: {row.target} has a second box in frame {row.frame}")
-            rows[number] = row
-            taken.add((row.frame, row.target))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            faults.append(f"{path}, line {number}: {''.join(map(str, problem['loc'])) or 'the row'}: {problem['msg']}")
-        if len(faults) >= MAX_FAULTS:
-            raise InputError(*faults)
+def read_tracks(path: Path, problems: Problems = STRICT) -> Tracks:
+    """A CSV file may have been through a spreadsheet. A bad row is one of the `problems`, and is left out."""
+    faults: list[str] = []
+    tracks = Tracks.from_rows(_rows(path, faults))
+    for row in islice(tracks.repeated(), MAX_FAULTS):
+        faults.append(f"{path}, line {row.line}: {row.target} has a second box in frame {row.frame}")
     problems.add(*faults)
-    if not rows:
+    if not len(tracks):
         raise InputError(f"{path} holds no rows")
-    return rows
+    return tracks
 
 
-def _json_records(lines: list[str]) -> Iterator[tuple[int, str]]:
+def _rows(path: Path, faults: list[str]) -> Iterator[Row]:
+    text = read_text(path)
+    records = _json_records(text) if re.match(r"\s*{", text) else _csv_records(text.splitlines(), path, faults)
+    del text
+    for number, record in records:
+        try:
+            read = _Fields.model_validate_json(record) if isinstance(record, str) else _Fields.model_validate(record)
+        except ValidationError as error:
+            faults.append(f"{path}, line {number}: {first_problem(error, 'the row')}")
+            if len(faults) >= MAX_FAULTS:
+                raise InputError(*faults) from error
+        else:
+            yield Row(read.frame, read.target, Box(read.x, read.y, read.w, read.h), read.score, read.lost, number)
+
+
+def _json_records(text: str) -> Iterator[tuple[int, str]]:
+    lines = (found[0] for found in re.finditer(".*\n?", text))
     return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
 
 def _csv_records(lines: list[str], path: Path, faults: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    header = next((at for at, line in enumerate(lines) if set(re.findall(r"\w+", line.lower())) >= NEEDED), None)
+    header = next((at for at, line in enumerate(lines) if _names_columns(line)), None)
     if header is None:
         raise InputError(f"{path} is not a track file: expected a header with {', '.join(COLUMNS)}")
     for number, cells in named_rows(lines, header, path, faults):

@@ -18,6 +18,7 @@ from pitviper.nets.catalogue import Network, Settings, parse_settings, untrained
 from pitviper.nets.hift.backbones import AlexNet
 from pitviper.nets.pretrained import from_vit, read_tensors
 from pitviper.nets.stem import PRETRAINED, Stem
+from pitviper.records import check_format
 
 FORMAT = 1
 FILE_NAME = "weights.safetensors"
@@ -81,8 +82,7 @@ def load_network(path: Path) -> Network:
     try:
         with safe_open(path, "pt") as stored:
             header = json.loads((stored.metadata() or {})["pitviper"])
-        if header["format"] > FORMAT:
-            raise InputError(f"{path} has format {header['format']}: it needs a newer pitviper")
+        check_format(path, header["format"], FORMAT)
         state = load_file(path)
         if header.get("checksum") not in (None, _checksum(state)):
             raise InputError(f"{path} is damaged: its checksum differs")

@@ -16,12 +16,13 @@ import oslex
 from pitviper import InputError, Result
 from pitviper.geometry import GREY
 from pitviper.labels import formats
-from pitviper.labels.stills import write_data_set
-from pitviper.labels.trackfile import Row, write_track_file
+from pitviper.labels.trackfile import write_track_file
+from pitviper.labels.tracks import Row, Tracks
 from pitviper.media import overlay
 from pitviper.media.alignment import Alignment, Saved
 from pitviper.media.frame import size_of
 from pitviper.media.panels import Panels
+from pitviper.media.reader import stored_scale
 from pitviper.media.thermal import Tone
 from pitviper.media.writer import VideoWriter
 from pitviper.outputs import claim_numbered
@@ -109,24 +110,27 @@ class _Job:
     def _write(self, path: Path) -> Generator[float]:
         kind, reel = self.export.kind, self.exporter.reel
         rows = [
-            Row(frame=frame, target=name, score=one.score, lost=one.lost, **one.box._asdict())
+            Row(frame, name, one.box, one.score, one.lost)
             for frame, results in self.frames.items()
             for name, one in results.items()
         ]
-        labels = formats.Labels(rows, reel.size, reel.count)
+        labels = formats.Labels(Tracks.from_rows(rows), reel.size, reel.count)
         if kind == "csv" or kind == "jsonl":
             self._tracks(path, kind)
         elif kind == "mot":
-            formats.write_mot(rows, path)
+            formats.write_mot(labels.tracks, path)
         elif kind == "cvat":
-            formats.write_cvat(labels, path)
+            with self.exporter.recording.open() as video:
+                formats.write_cvat(labels._replace(stored_scale=stored_scale(video)), path)
         elif kind == "yolo" or kind == "coco":
             absent = {(one.name, at) for one in self.work.targets for a, b in one.absent for at in range(a, b + 1)}
-            labels = labels._replace(rows=[row for row in rows if (row.target, row.frame) not in absent])
-            count = len(labels.stills(self.every))
+            labels = labels._replace(
+                tracks=Tracks.from_rows(row for row in rows if (row.target, row.frame) not in absent)
+            )
+            count = labels.count_stills(self.every)
             self.export.text = f"pictures: {count}"
             with self.exporter.recording.open() as video:
-                yield from (done / count for done in write_data_set(kind, labels, self.every, video, path))
+                yield from (done / count for done in formats.write_data_set(kind, labels, self.every, video, path))
         elif kind == "command":
             self.export.text = self._command(path)
             path.write_text(self.export.text + "\n", encoding="utf-8")

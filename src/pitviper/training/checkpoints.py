@@ -12,6 +12,7 @@ from pitviper.errors import InputError
 from pitviper.nets.catalogue import Settings, parse_settings
 from pitviper.nets.pretrained import read_pickled
 from pitviper.outputs import write_whole
+from pitviper.records import check_format
 from pitviper.training.recipe import Recipe
 
 FORMAT = 1
@@ -51,8 +52,7 @@ def read_checkpoint(path: Path, plan: Plan, settings: Settings) -> dict[str, Any
     state = read_pickled(path)
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
         raise InputError(f"{path} is not pitviper's: choose another --out")
-    if state["format"] > FORMAT:
-        raise InputError(f"{path} has format {state['format']}: it needs a newer pitviper")
+    check_format(path, state["format"], FORMAT)
     for field, value in plan.fixed().items():
         if (before := state["plan"].get(field, value)) != value:  # a field that it lacks is newer than it
             label = LABELS.get(field, f"the recipe's {field}")
