@@ -9,6 +9,7 @@ torch = pytest.importorskip("torch")
 
 from pitviper.analysis.ablation import Trial, judged
 from pitviper.analysis.variants import VARIANTS, chosen_variants
+from pitviper.backends.siamese.decoding import peak
 from pitviper.cli import run
 from pitviper.cli.settings import changed_settings
 from pitviper.errors import InputError
@@ -18,7 +19,6 @@ from pitviper.nets.boxes import Truth
 from pitviper.nets.hift.network import HiFT
 from pitviper.nets.hift.settings import PAPER, HiFTSettings
 from pitviper.runtime.graphs import Graphs, locate, template_inputs
-from pitviper.tracking.decoding import peak
 from pitviper.training import loop
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan

@@ -3,6 +3,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from pitviper.backends.siamese.decoding import peak_score, peak_share
 from pitviper.geometry import Window, centre_and_size, side
 from pitviper.nets import parts, weights
 from pitviper.nets.adtrack import losses
@@ -12,8 +13,6 @@ from pitviper.nets.adtrack.settings import ADTrackSettings
 from pitviper.nets.export import export_float
 from pitviper.nets.stem import Stem
 from pitviper.runtime.graphs import Graphs, locate, template_feed
-from pitviper.tracking.decoding import peak_score
-from pitviper.tracking.exits import peak_share
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from PIL import Image
 
 import pitviper
 from pitviper import homography
-from pitviper.geometry import Window, overlap
+from pitviper.geometry import Point, Window, overlap
+from pitviper.media.camera_motion import CameraMotion
+from pitviper.media.scene import ThermalView
 from pitviper.media.thermal import Tone
-from pitviper.tracking.camera import CameraMotion
-from pitviper.tracking.views import ThermalView
 
 PALETTES = {
     "ironbow": [(0, 0, 10), (60, 0, 140), (180, 10, 140), (240, 90, 10), (255, 190, 0), (255, 255, 230)],
@@ -234,8 +234,8 @@ def test_faulty_pixels_do_not_hide_the_cameras_motion(heats, fault):
     faulty, motion = np.random.default_rng(0).random((400, 400)) < 0.004, CameraMotion()
     for left in (100, 108):
         counts = np.where(faulty, fault, 7000.0 + heats[0][200:600, left : left + 400])
-        shift = motion.measure(counts if np.isnan(fault) else counts.astype(np.uint16), 200 + 200j, 20)
-    assert shift.pixels == pytest.approx(-8, abs=1)
+        shift = motion.measure(counts if np.isnan(fault) else counts.astype(np.uint16), Point(200, 200), 20)
+    assert shift.pixels.distance(Point(-8, 0)) < 1
 
 
 def test_a_saturated_fire_stays_hot(scene):

@@ -12,11 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pitviper
+from pitviper.backends.siamese.decoding import early_exit, peak_share
 from pitviper.geometry import overlap
 from pitviper.runtime import graphs
 from pitviper.runtime.manifest import ExitRule
-from pitviper.tracking.exits import first_sure, peak_share
-from pitviper.tracking.motion import Motion
 
 
 @pytest.fixture(scope="module")
@@ -70,15 +69,6 @@ def test_the_search_moves_with_a_jerk_of_the_camera(model, flown):
     assert not result.lost and overlap(result.box, box._replace(x=box.x + 130, y=box.y - 190)) > 0.8
 
 
-def test_dropped_frames_move_the_expected_place_by_their_time():
-    motion = Motion(0j, 0.0)
-    for step in range(1, 30):
-        motion.advance(0j, step / 30, (999, 999))
-        motion.see(complex(5 * step), None, 20, True)
-    motion.advance(0j, 32 / 30, (999, 999))
-    assert motion.place == pytest.approx(160, abs=0.1)
-
-
 def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
     tracker, black, calls, run = pitviper.Tracker(model), np.zeros_like(flown[0][0]), [], graphs.Graph.__call__
     before = follow(tracker, flown[0][:5], flown[1][0])[-1]
@@ -87,9 +77,8 @@ def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
     for _ in range(500):
         result = tracker.update(black)
         assert result.lost and result.box == pytest.approx(before.box)
-        sizes.append(
-            len(pickle.dumps((tracker._target.pursuit, tracker._target.search and tracker._target.search._visited)))
-        )
+        (target,) = tracker._session._states.values()
+        sizes.append(len(pickle.dumps((target.policy, target.redetector and target.redetector._searched))))
     assert len(calls) <= 2 * 500 + 2 and max(sizes[100:]) <= max(sizes[:100])
     back = [tracker.update(image) for image in flown[0][5:15]][-1]
     assert not back.lost and overlap(back.box, flown[1][14]) > 0.6
@@ -123,7 +112,7 @@ def test_the_exit_rule():
     twins = split + split[::-1]
 
     def depth(scores, **rule):
-        return first_sure([graphs.Exit(scores, None, 1), graphs.Exit(scores, None, 2)], ExitRule(**rule), 2).depth
+        return early_exit([graphs.Exit(scores, None, 1), graphs.Exit(scores, None, 2)], ExitRule(**rule), 2).depth
 
     assert depth(split, least_score=0.5) == 1
     assert depth(split, least_score=0, radius=0) == 2  # the paper's rule

@@ -4,6 +4,7 @@ Coordinates are continuous: pixel (0, 0) covers the square from (0, 0) to (1, 1)
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ Indices = NDArray[np.intp]
 Heat = NDArray[Any]
 """A thermal picture as recorded: (H, W) numbers of any depth, or (H, W, 3) BGR bytes in false colour."""
 
+LEAST_EXTENT = 1.0
+"""Pixels. No box is narrower or lower."""
 GREY = 114
 """Fills a crop beyond the picture's edge. The networks take it as their zero."""
 Colour = tuple[int, ...]
@@ -44,13 +47,36 @@ def box_around(x: float, y: float, w: float, h: float) -> Box:
     return Box(x - w / 2, y - h / 2, w, h)
 
 
-def point_of(box: Box) -> complex:
-    """Its centre, as x + iy."""
-    return complex(*centre(box))
+@dataclass(frozen=True, slots=True)
+class Point:
+    """A position, a shift or a velocity, in pixels."""
+
+    x: float = 0.0
+    y: float = 0.0
+
+    @staticmethod
+    def centre_of(box: Box) -> "Point":
+        return Point(*centre(box))
+
+    def __add__(self, other: "Point") -> "Point":
+        return Point(self.x + other.x, self.y + other.y)
+
+    def __sub__(self, other: "Point") -> "Point":
+        return Point(self.x - other.x, self.y - other.y)
+
+    def __mul__(self, factor: float) -> "Point":
+        return Point(self.x * factor, self.y * factor)
+
+    def __truediv__(self, divisor: float) -> "Point":
+        return Point(self.x / divisor, self.y / divisor)
+
+    def distance(self, other: "Point") -> float:
+        return math.hypot(self.x - other.x, self.y - other.y)
 
 
-def box_at(point: complex, like: Box) -> Box:
-    return box_around(point.real, point.imag, like.w, like.h)
+def moved_to(box: Box, point: Point) -> Box:
+    """A box of the same size, centred on the point."""
+    return box_around(point.x, point.y, box.w, box.h)
 
 
 def clamped(x: float, y: float, size: tuple[int, int]) -> tuple[float, float]:

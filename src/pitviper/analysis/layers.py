@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from pitviper.analysis.probe import Probe
 from pitviper.analysis.similarity import MEASURES
+from pitviper.backends.siamese import SiameseBackend
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError
 from pitviper.evaluation.metrics import mean_accuracy
@@ -70,6 +71,10 @@ class _Trial:
     passes: list[Pass]
 
 
+def _tracker(probe: Probe) -> Tracker:
+    return Tracker(Model(SiameseBackend(probe)))
+
+
 class Analysis:
     """Add sequences one by one; the report covers those added so far."""
 
@@ -79,9 +84,9 @@ class Analysis:
         if not isinstance(network, ADTrack):
             raise InputError(f"{model} has no early exits: only an ADTrack model has layers to analyse")
         self._model, self._probe = model, Probe(model, network)
-        self._whole = _Trial(Tracker(self._probe.as_model()), [])
+        self._whole = _Trial(_tracker(self._probe), [])
         layers = range(1, len(network.blocks) + 1)
-        self._without = [_Trial(Tracker(Probe(model, network, layer).as_model()), []) for layer in layers]
+        self._without = [_Trial(_tracker(Probe(model, network, layer)), []) for layer in layers]
         self._tau = self._probe.manifest.exit.tau
         self._sweep = {tau: _Trial(Tracker(shared, tau=tau), []) for tau in sorted({*taus, self._tau})}
         self._names: list[str] = []

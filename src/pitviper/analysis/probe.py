@@ -10,7 +10,6 @@ from pitviper.nets.adtrack.head import Template
 from pitviper.nets.adtrack.network import ADTrack
 from pitviper.runtime.graphs import Exit, Graphs, Tensors, template_inputs
 from pitviper.runtime.manifest import ROLES
-from pitviper.tracking.tracker import Model
 
 
 class Probe(Graphs):
@@ -28,11 +27,6 @@ class Probe(Graphs):
         self._network, self._removed = network.eval(), removed
         self.seen: list[tuple[Pixels, list[Floats]]] = []
         """For each search: the first camera's crop, and the head's score map after each layer."""
-
-    def as_model(self) -> Model:
-        model = Model.__new__(Model)
-        model._graphs = self
-        return model
 
     @torch.no_grad()
     def embed(self, crop: Pixels, box: Box) -> Tensors:

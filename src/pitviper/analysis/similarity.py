@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from pitviper.backends.siamese.decoding import peak
 from pitviper.geometry import Floats
-from pitviper.tracking.decoding import peak
 
 C1, C2 = 0.01**2, 0.03**2
 """The supplement leaves them open. These are the usual ones (Wang et al., 2004), for values from 0 to 1."""

@@ -89,8 +89,8 @@ class Graphs:
     def __init__(self, model: str | os.PathLike[str], threads: int, provider: str = "cpu") -> None:
         if not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-        self._folder, self._threads, self._providers = locate(model), threads, providers_for(provider)
-        self.manifest = read_manifest(self._folder)
+        self.folder, self._threads, self._providers = locate(model), threads, providers_for(provider)
+        self.manifest = read_manifest(self.folder)
         if self.manifest.precision == "int8" and provider.lower() not in ("cpu", "openvino"):
             warn(f"{provider} leaves most of an int8 graph to the CPU: use `pitviper export --precision float16`")
         self._template, size = self._load(self.manifest.template_graph), self.manifest.template_size
@@ -99,7 +99,7 @@ class Graphs:
         self.stages(1)
 
     def _load(self, name: str) -> Graph:
-        path = self._folder / name
+        path = self.folder / name
         if not path.is_file():
             raise InputError(f"cannot load the graph {path}: it is missing")
         if name in self.manifest.checksums and checksum(path) != self.manifest.checksums[name]:
@@ -111,7 +111,7 @@ class Graphs:
         if (cameras, narrow) not in self._stages:
             listed = self.manifest.stages if cameras == 1 else self.manifest.paired_stages
             if not listed:
-                raise InputError(f"the model {self._folder.name} takes one camera at a time: {DEFAULT} takes both")
+                raise InputError(f"the model {self.folder.name} takes one camera at a time: {DEFAULT} takes both")
             size = self.manifest.search_size
             if narrow and (own := self.manifest.narrow):
                 size, name = own.size, own.paired_graph if cameras == 2 and own.paired_graph else own.graph

@@ -3,22 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from pitviper.errors import InputError, warn
+from pitviper.errors import warn
 from pitviper.geometry import Box
 from pitviper.media.frame import TIME_SLACK, Frame
+from pitviper.tracking.inputs import MAX_TARGETS, check_name
 from pitviper.tracking.tracker import Result, Tracker
 
-MAX_TARGETS = 256
+__all__ = ["MAX_TARGETS", "check_name"]
+
 MAX_BOXES = 4096
-MAX_NAME = 100
 
 Step = tuple[Frame, dict[str, Result]]
-
-
-def check_name(name: str) -> str:
-    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
-        raise InputError(f"a target's name must be 1 to {MAX_NAME} printable characters, not {name[: MAX_NAME + 1]!r}")
-    return name
 
 
 class Moment(NamedTuple):

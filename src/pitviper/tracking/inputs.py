@@ -6,10 +6,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Heat, Pixels
+from pitviper.geometry import LEAST_EXTENT, Box, Heat, Pixels
 from pitviper.media.frame import Frame, check_size, size_of
 
-LEAST_EXTENT = 1.0
+MAX_TARGETS = 256
+MAX_NAME = 100
 
 
 def as_pictures(frame: Frame | Pixels | None, thermal: Heat | None, rgb: bool) -> tuple[Pixels | None, Heat | None]:
@@ -56,20 +57,36 @@ def as_time(frame: Frame | Pixels | None, time: float | None) -> float | None:
     return frame.time if time is None and isinstance(frame, Frame) else time
 
 
-def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
-    """The part of a box that lies in the picture. One dragged backwards, with a negative side, is turned round."""
+def check_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"a target's name must be text, not {name!r}")
+    if not 0 < len(name) <= MAX_NAME or not name.isprintable():
+        raise InputError(f"a target's name must be 1 to {MAX_NAME} printable characters, not {name[: MAX_NAME + 1]!r}")
+    return name
+
+
+def check_box(values: Iterable[float] | None) -> Box:
+    """Four numbers as a box. One that was dragged backwards, with a negative side, is turned round."""
     try:
         box = Box(*(float(value) for value in (() if values is None or isinstance(values, str) else values)))
     except (TypeError, ValueError) as error:
         raise InputError(f"a box must be four numbers, x, y, w, h, not {values!r}") from error
-    shown = ",".join(f"{value:g}" for value in box)
     if not all(map(math.isfinite, box)):
-        raise InputError(f"the box {shown} must be four finite numbers")
-    box = Box(box.x + min(box.w, 0), box.y + min(box.h, 0), abs(box.w), abs(box.h))
-    if min(box.w, box.h) < LEAST_EXTENT:
-        raise InputError(f"the box {shown} is empty: its width and height must be at least 1 pixel")
+        raise InputError(f"the box {_shown(box)} must be four finite numbers")
+    if min(abs(box.w), abs(box.h)) < LEAST_EXTENT:
+        raise InputError(f"the box {_shown(box)} is empty: its width and height must be at least 1 pixel")
+    return Box(box.x + min(box.w, 0), box.y + min(box.h, 0), abs(box.w), abs(box.h))
+
+
+def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
+    """The part of a box that lies in the picture."""
+    box = check_box(values)
     left, top = max(box.x, 0.0), max(box.y, 0.0)
     inside = Box(left, top, min(box.w - (left - box.x), width - left), min(box.h - (top - box.y), height - top))
     if min(inside.w, inside.h) < LEAST_EXTENT:
-        raise InputError(f"the box {shown} is outside the {width}x{height} picture")
+        raise InputError(f"the box {_shown(box)} is outside the {width}x{height} picture")
     return inside
+
+
+def _shown(numbers: Iterable[float]) -> str:
+    return ",".join(f"{value:g}" for value in numbers)

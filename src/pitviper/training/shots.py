@@ -14,8 +14,8 @@ from pitviper.geometry import Box, Heat, Pixels, Window, box_around, centre, sid
 from pitviper.media.alignment import as_alignment
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.images import load_heat, load_image
+from pitviper.media.scene import ThermalView, View, VisibleView
 from pitviper.media.thermal import Tone
-from pitviper.tracking.views import ThermalView, View, VisibleView
 from pitviper.training.heat import Warmth
 from pitviper.training.warps import Shot, landmark, resized, warp
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pitviper.geometry import Floats, Heat
+from pitviper.geometry import Floats, Heat, Point
 from pitviper.media.thermal import has_reading
 
 SAMPLES = 64
@@ -36,39 +36,42 @@ _DOWN_BANDS, _UP_BANDS = _DOWN.reshape(3, -1, SAMPLES), _UP.reshape(4, -1, len(_
 class Shift(NamedTuple):
     """Pixels by which the ground has moved. None where that cannot be told."""
 
-    pixels: complex | None = None
+    pixels: Point | None = None
     cut: bool = False
+    before: "Patch | None" = None
+    after: "Patch | None" = None
 
 
 class Patch(NamedTuple):
-    corner: complex
+    corner: Point
     step: int
     samples: Heat
     spectrum: NDArray[Any]
 
     @staticmethod
-    def take(picture: Heat, middle: complex, step: int) -> "Patch":
+    def take(picture: Heat, middle: Point, step: int) -> "Patch":
         left, top = (
             int(min(max(at - SAMPLES * step / 2, 0), length - SAMPLES * step))
-            for at, length in ((middle.real, picture.shape[1]), (middle.imag, picture.shape[0]))
+            for at, length in ((middle.x, picture.shape[1]), (middle.y, picture.shape[0]))
         )
         region = picture[top : top + SAMPLES * step : step, left : left + SAMPLES * step : step]
         grey = (region if region.ndim == 2 else region[..., 1]).astype(np.float32)
         if picture.dtype != np.uint8:
             grey = _without_faults(grey)
         spectrum = (_DOWN_BANDS @ ((grey - grey.mean()) @ _ACROSS).view(np.complex64)).reshape(len(_CYCLES), -1)
-        return Patch(complex(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
+        return Patch(Point(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
 
     def shift_from(self, last: "Patch") -> Shift:
         surface = (_UP_BANDS @ (self.spectrum * last.spectrum.conj())).reshape(SAMPLES, -1).view(np.float32) @ _BACK
         row, column = divmod(int(surface.argmax()), SAMPLES)
         peak = surface[row, column]
-        if not peak > FIRM_PEAK and self.likeness(last) < (DOUBTFUL_LIKENESS if peak > LEAST_PEAK else CUT_LIKENESS):
+        least = DOUBTFUL_LIKENESS if peak > LEAST_PEAK else CUT_LIKENESS
+        if not peak > FIRM_PEAK and self.histogram_intersection(last) < least:
             return Shift(cut=True)
-        samples = complex(_summit(surface[row], column), _summit(surface[:, column], row))
+        samples = Point(_subpixel_peak(surface[row], column), _subpixel_peak(surface[:, column], row))
         return Shift(samples * self.step + self.corner - last.corner if peak > LEAST_PEAK else None)
 
-    def likeness(self, other: "Patch") -> float:
+    def histogram_intersection(self, other: "Patch") -> float:
         """The share of colours in common. Raw thermal counts drift, and count as alike."""
         if self.samples.dtype != np.uint8 or other.samples.shape != self.samples.shape:
             return 1.0
@@ -83,7 +86,7 @@ def _without_faults(counts: Floats) -> Floats:
     return np.where(read & (np.abs(counts - middle) <= 2 * (high - low)), counts, middle)
 
 
-def _summit(line: Floats, at: int) -> float:
+def _subpixel_peak(line: Floats, at: int) -> float:
     """Of the parabola through a peak and its neighbours, on a line that wraps round."""
     before, top, after = float(line[at - 1]), float(line[at]), float(line[(at + 1) % SAMPLES])
     return (at + SAMPLES // 2) % SAMPLES - SAMPLES // 2 + (after - before) / max(2 * (2 * top - before - after), 1e-9)
@@ -104,9 +107,10 @@ class CameraMotion:
         """The next patch will lie elsewhere, which must not pass for a cut."""
         self._next = None
 
-    def measure(self, picture: Heat | None, middle: complex, side: float) -> Shift:
+    def measure(self, picture: Heat | None, middle: Point, side: float) -> Shift:
         """Call it once a frame, with the picture whose pixels the box is in."""
         last, kind = self._next, None if picture is None else (picture.shape, picture.dtype)
+        before = self.patch
         last, self._kind = last if kind == self._kind else None, kind
         if picture is None or min(picture.shape[:2]) < SAMPLES:
             self.patch = self._next = None
@@ -116,4 +120,4 @@ class CameraMotion:
         self.patch = self._next = patch = Patch.take(picture, middle, last.step if last else step)
         if not 0.7 < step / patch.step < 1.4:
             self._next = Patch.take(picture, middle, step)
-        return patch.shift_from(last) if last else Shift()
+        return (patch.shift_from(last) if last else Shift())._replace(before=before, after=patch)

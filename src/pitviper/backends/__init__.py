@@ -1,0 +1,1 @@
+"""The algorithms that follow a target. `base` says what each must do."""

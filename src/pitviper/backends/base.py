@@ -1,0 +1,66 @@
+"""What a back end must do to run under `Tracker` and `Session`, and the result that it gives."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+from pitviper.geometry import Box, Flags, Floats, Pixels
+from pitviper.media.scene import Scene
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Where the target is in one frame.
+
+    Attributes:
+        box: x, y, w, h in pixels of the frame. While the target is lost, the best guess.
+        score: The probability that the box is right: that its IoU with the true one is over 0.5.
+        lost: The target is not seen, and is being searched for.
+        depth: How many blocks of the network ran. 0 for the frame in which the box was given.
+        time: The frame's time in seconds, if it had one.
+        mask: (H, W) booleans, true on the target. None where no mask was made.
+    """
+
+    box: Box
+    score: float
+    lost: bool
+    depth: int
+    time: float | None = None
+    mask: Flags | None = field(default=None, compare=False, repr=False)
+
+
+class Inspection(NamedTuple):
+    """What a back end can show of its work on one target."""
+
+    templates: tuple[Pixels, ...] = ()
+    score_map: Floats | None = None
+
+
+class Backend(Protocol[State]):
+    """A tracking algorithm with its loaded model.
+
+    It keeps nothing of any target. A target's state is a value that `start` makes and `step` changes,
+    so one back end serves many targets, on many threads.
+    """
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that it was loaded from."""
+
+    @property
+    def takes_both_cameras(self) -> bool: ...
+
+    def with_tau(self, tau: float) -> Self:
+        """The same back end with another threshold for the early exit. It shares the loaded model."""
+
+    def check(self, scene: Scene) -> None:
+        """Raise `InputError` for a scene that it cannot track in. This comes before any state changes."""
+
+    def start(self, scene: Scene, box: Box) -> State: ...
+
+    def step(self, state: State, scene: Scene) -> Result:
+        """Find the target in the next scene."""
+
+    def inspect(self, state: State) -> Inspection: ...

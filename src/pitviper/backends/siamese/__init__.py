@@ -1,0 +1,206 @@
+"""The back end of `adtrack` and `hift`: a network compares a template of the target with a search region.
+
+`SiameseBackend.step` is one frame. It crops and runs the network; `policy` makes the decisions.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from pitviper.backends.base import Inspection, Result
+from pitviper.backends.siamese.config import Config
+from pitviper.backends.siamese.decoding import Candidate, decode, decode_with_penalty, early_exit, may_exit
+from pitviper.backends.siamese.policy import LongTermPolicy, Policy, Query, ShortTermPolicy, State
+from pitviper.backends.siamese.redetection import Redetector
+from pitviper.backends.siamese.templates import TemplateBank
+from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Window, side
+from pitviper.homography import Size
+from pitviper.media.camera_motion import CameraMotion, Shift
+from pitviper.media.scene import FreezeDetector, Modality, Scene, View
+from pitviper.runtime.graphs import Exit, Graphs, Tensors
+from pitviper.runtime.manifest import FILE_NAME
+
+Views = dict[Modality, View]
+
+
+@dataclass
+class Target:
+    """All that the back end knows of one target."""
+
+    policy: Policy
+    templates: TemplateBank
+    frame_size: Size
+    padding: Colour
+    freeze: FreezeDetector = field(default_factory=FreezeDetector)
+    camera: CameraMotion = field(default_factory=CameraMotion)
+    redetector: Redetector | None = None
+    template_age: int = 0
+    """Frames since the updated template was taken."""
+    score_map: Floats | None = None
+
+
+class SiameseBackend:
+    def __init__(self, graphs: Graphs) -> None:
+        self._graphs, self._manifest = graphs, graphs.manifest
+        self._config = Config(**graphs.manifest.tuning.model_dump())
+        self._exit_rule = graphs.manifest.exit
+
+    @property
+    def files(self) -> list[Path]:
+        return [self._graphs.folder / name for name in (FILE_NAME, *self._manifest.graphs)]
+
+    @property
+    def takes_both_cameras(self) -> bool:
+        return bool(self._manifest.paired_stages)
+
+    def with_tau(self, tau: float) -> Self:
+        changed = copy.copy(self)
+        changed._exit_rule = self._exit_rule.model_copy(update={"tau": tau})
+        return changed
+
+    def check(self, scene: Scene) -> None:
+        self._graphs.stages(len(scene.views))
+
+    def inspect(self, state: Target) -> Inspection:
+        return Inspection(state.templates.crops, state.score_map)
+
+    def start(self, scene: Scene, box: Box) -> Target:
+        config, padding = self._config, PLAIN
+        if self._manifest.padding == "mean" and scene.picture is not None and not scene.cameras.thermal_alone:
+            padding = tuple(int(mean) for mean in scene.picture.mean((0, 1)))
+        policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, scene.time, config)
+        target = Target(policy, TemplateBank(self._graphs, config), scene.size, padding)
+        self._camera_motion(target, scene)
+        self._take_templates(target, scene, scene.views)
+        return target
+
+    def _camera_motion(self, target: Target, scene: Scene) -> Shift:
+        policy = target.policy
+        if not isinstance(policy, LongTermPolicy):
+            return Shift()
+        length = max(side(policy.box.w, policy.box.h), self._config.least_side)
+        with scene.timing("camera motion"):
+            shift = target.camera.measure(scene.picture, policy._motion.target.position, length)
+        # With two cameras, it is more likely that one has gone blind.
+        return shift._replace(cut=shift.cut and (len(scene.views) == 1 or bool(policy._loss and policy._loss.scene)))
+
+    def step(self, state: Target, scene: Scene) -> Result:
+        target, policy, config = state, state.policy, self._config
+        if scene.size != target.frame_size:  # the same view, at another resolution
+            zoom = np.tile(np.divide(scene.size, target.frame_size), 2)
+            policy.move(Box(*(np.array(policy.box) * zoom).tolist()))
+            target.frame_size = scene.size
+        predicted = policy.predict(self._camera_motion(target, scene), scene.time, scene.size)
+
+        region = self._region(target, predicted, policy.box, self._manifest.search_size)
+        frozen = target.freeze.update(scene.views, region)
+        views = {modality: view for modality, view in scene.views.items() if modality != frozen}
+        local = self._search_narrowly(target, scene, views, predicted) or self._search(target, scene, views, region)
+        if frozen and (local is None or local.score < config.found_score):  # it may just be a still scene
+            local = self._search(target, scene, scene.views, region)
+        if local is None:  # the one camera that is there has never shown the target
+            return Result(box=policy.box, score=0.0, lost=True, depth=0, time=scene.time)
+
+        query = policy.redetection(local)
+        chosen = policy.update(local, self._redetect(target, scene, views, predicted, query) if query else None)
+        if chosen is not local:
+            target.camera.forget()
+        if not policy.state.lost:
+            target.redetector = None
+        self._refresh_templates(target, scene, views, chosen.score)
+        assert chosen.exit is not None
+        target.score_map, lost = chosen.exit.scores, policy.state.lost
+        score = self._probability(chosen.score, lost)
+        return Result(box=policy.box, score=score, lost=lost, depth=chosen.exit.depth, time=scene.time)
+
+    def _probability(self, score: float, lost: bool) -> float:
+        """A lost target's candidate may score well, but it was not believed."""
+        if lost:
+            score = min(score, self._config.found_score)
+        if self._manifest.calibration:
+            score = self._manifest.calibration.chance(score)
+        return min(score, self._config.most_lost_score) if lost else score
+
+    def _region(self, target: Target, position: Point, box: Box, crop_size: int) -> Window:
+        """The square of the frame that shows a target of this box's size at the network's own scale."""
+        length = side(box.w, box.h)
+        length = max(length, min(self._config.least_side, length / self._config.least_zoom))
+        span = length * crop_size / self._manifest.target_side
+        return Window(position.x, position.y, span, crop_size, target.padding)
+
+    def _search(
+        self, target: Target, scene: Scene, views: Views, region: Window, sought: Box | None = None
+    ) -> Candidate | None:
+        """Run the network on a region, through the cameras that have a template. None if none has.
+
+        `sought` is the size to look for in a region where the target is not expected.
+        """
+        manifest, config, modalities = self._manifest, self._config, target.templates.known(views)
+        if not modalities:
+            return None
+        with scene.timing("cropping"):
+            crops = np.stack([views[modality].crop(region) for modality in modalities])
+        give_up_below = 0.0
+        if target.policy.lost_frames:  # a lost target must stay cheap, so empty and distant regions get one stage
+            give_up_below = math.inf if sought else config.guess_score
+        stages = self._stages(scene, crops, target.templates.feed(modalities))
+        stage = early_exit(stages, self._exit_rule, manifest.full_peak, give_up_below)
+        last = sought or target.policy.box
+        if manifest.penalty:
+            return decode_with_penalty(stage, region, last, scene.size, manifest.penalty, config)
+        return decode(stage, region, last, sought is None, scene.size, manifest, config)
+
+    def _stages(self, scene: Scene, crops: Pixels, templates: Tensors) -> Iterator[Exit]:
+        """The network's stages, timed."""
+        stages = self._graphs.exits(crops, templates)
+        for number in itertools.count(1):
+            with scene.timing(f"stage {number}"):
+                stage = next(stages, None)
+            if stage is None:
+                return
+            yield stage
+
+    def _search_narrowly(self, target: Target, scene: Scene, views: Views, predicted: Point) -> Candidate | None:
+        """A steady target gets a smaller region first. Its candidate counts only if it leaves no doubt."""
+        config, narrow = self._config, self._manifest.narrow
+        if not narrow or not target.policy.steady or self._exit_rule.tau == 1:
+            return None
+        region = self._region(target, predicted, target.policy.box, narrow.size)
+        found = self._search(target, scene, views, region)
+        if not found or not found.exit or found.distractor or found.score < config.steady_score:
+            return None
+        central = Point.centre_of(found.box).distance(predicted) < config.narrow_reach * region.span
+        return found if central and may_exit(found.exit, self._exit_rule, found.score) else None
+
+    def _redetect(self, target: Target, scene: Scene, views: Views, predicted: Point, query: Query) -> Candidate | None:
+        known = {modality: views[modality] for modality in target.templates.known(views)}
+        if not known:
+            return None
+        target.redetector = target.redetector or Redetector(target.templates, self._config)
+        position = query.position or target.redetector.next_position(known, predicted, query.box, scene.size)
+        region = self._region(target, position, query.box, self._manifest.search_size)
+        return self._search(target, scene, known, region, query.box)
+
+    def _refresh_templates(self, target: Target, scene: Scene, views: Views, score: float) -> None:
+        """Now and then, on a clear frame. A camera that has no template yet gets one as soon as it can."""
+        config = self._config
+        target.template_age += 1
+        if target.policy.state is not State.TRACKING:
+            return
+        if score >= config.update_score and target.template_age >= config.update_frames:
+            self._take_templates(target, scene, views)
+            target.template_age = 0
+        elif score >= config.found_score and (new := views.keys() - target.templates.known(views)):
+            self._take_templates(target, scene, {modality: views[modality] for modality in new})
+
+    def _take_templates(self, target: Target, scene: Scene, views: Views) -> None:
+        box = target.policy.box
+        region = self._region(target, Point.centre_of(box), box, self._manifest.template_size)
+        with scene.timing("templates"):
+            target.templates.update(views, region, box)

@@ -1,0 +1,87 @@
+"""Every parameter of the Siamese back end.
+
+Scores here are the network's own, before calibration. A target's `side` is its size as `geometry.side` measures it.
+"""
+
+from pitviper.runtime.manifest import Tuning
+
+
+class Config(Tuning):
+    """`Tuning` holds the parameters that differ between models, which a manifest stores. These are the rest."""
+
+    # Decoding
+    distractor_share: float = 0.2
+    """A second peak counts as a distractor if its top cell reaches this share of the first peak's..."""
+    distractor_score: float = 0.12
+    """...and it has at least this score."""
+    motion_spread: float = 0.5
+    """Of two peaks, the one nearer the predicted position wins, by a Gaussian this many sides wide."""
+    narrow_reach: float = 0.2
+    """The narrow region is believed only for a target within this share of its width from its centre."""
+    least_zoom: float = 0.6
+    """A small target's search region is widened, but it never shrinks the target more than training did."""
+    most_lost_score: float = 0.49
+    """The highest probability that is reported for a lost target."""
+
+    # Templates
+    least_contrast: float = 1.5
+    """A crop whose standard deviation is under this many grey levels shows nothing, and is no template."""
+
+    # Motion
+    velocity_gain: float = 0.3
+    """The alpha-beta filter's beta. Its alpha is 1."""
+    velocity_decay: float = 0.85
+    """The share of its velocity that the target keeps over a frame in which it is not clearly seen."""
+    unknown_shift_gain: float = 0.5
+    """Where the camera's motion cannot be measured, it is taken to be this share of the last."""
+    crossing_sides: float = 1.4
+    """While a distractor is this near, a single peak may be either it or the target."""
+    on_course_sides: float = 0.25
+    """Such a peak counts only if it is this near the predicted position..."""
+    crossing_gain: float = 0.25
+    """...and then with this weight."""
+    distractor_frames: int = 20
+    """How long a distractor that is not seen is remembered."""
+
+    # Losing the target, and taking it back
+    mean_score_gain: float = 0.05
+    """How quickly the running mean of the target's score follows it."""
+    redetection_share: float = 0.8
+    """Away from the predicted position, a candidate needs this share of the mean score."""
+    other_scene_share: float = 1.0
+    """After a cut to another scene, any candidate needs this share of the mean score."""
+    proposal_share: float = 0.6
+    """A candidate with this share of the score that it needs is worth verifying."""
+    verifying_looks: int = 3
+    """How often a proposal is looked at before it is dropped, unless it is passing."""
+    verifying_passes: int = 2
+    """How many times in a row a proposal must reach the score that it needs."""
+    nearly_found_share: float = 0.8
+    """Over this share of `lost_score`, the target is probably still in its place, and no other is searched."""
+    revisit_frames: int = 4
+    """Once in this many frames, re-detection goes back to where in the picture the target was last seen."""
+    same_scene_intersection: float = 0.85
+    """The scene from before a cut is back when their histogram intersection is over this."""
+    other_scene_frames: int = 90
+    """After this long, the scene that followed a cut counts as the target's own."""
+    long_loss_frames: int = 90
+    """After this long, re-detection runs half as often."""
+    redetection_zooms: tuple[float, ...] = (1, 0.6)
+    """Re-detection looks for these multiples of the target's last size, in turn.
+
+    None is over 1, because a larger thing of the same colour, such as a roof, then passes for the target.
+    """
+
+    # Where re-detection looks
+    most_samples: int = 24_000
+    """Of the whole picture, which bounds the cost."""
+    samples_a_side: int = 5
+    remembered_regions: int = 20
+    """This many regions that were searched are passed over..."""
+    revisit_growth: float = 2
+    """...unless they have come to match the target's colours this many times better."""
+    near_sides: float = 5
+    near_bonus: float = 0.3
+    """For regions within about `near_sides` of the predicted position."""
+    edge_bonus: float = 0.3
+    """For regions at the picture's edge, once the target has left the picture."""
