@@ -7,6 +7,7 @@ import subprocess
 import sys
 from itertools import islice
 from pathlib import Path
+from unittest.mock import Mock
 
 import av
 import numpy as np
@@ -276,3 +277,11 @@ def test_bench_takes_a_video_with_its_box(clip, capsys):
     assert "4 frames of 1280x720" in (printed := capsys.readouterr().out) and "early exit" not in printed
     assert printed.splitlines()[3].split()[-2:] == ["narrow", "whole"]
     assert run(["bench", str(clip)]) == 2
+
+
+def test_a_pattern_is_expanded_on_a_mock_of_windows(monkeypatch):
+    monkeypatch.setattr("typer.core.os", Mock(wraps=os, environ=os.environ))
+    monkeypatch.setattr("typer.core.os.name", "nt")
+    monkeypatch.setattr(sys, "argv", ["pitviper", "track", "i*.mp4", "--box", BOX, "--end", "1"])
+    assert run() == 0
+    assert len(rows("in.tracks.csv")) == 2

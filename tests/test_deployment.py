@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sys
+from unittest.mock import Mock
 
 import onnxruntime
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import pitviper
 from pitviper.cli import run
 from pitviper.geometry import overlap
+from pitviper.runtime import providers
 from pitviper.runtime.graphs import locate, shipped_names
 from pitviper.runtime.manifest import read_manifest
 
@@ -137,3 +140,31 @@ def test_a_crops_bytes_go_to_the_first_int8_convolution_as_they_are(tmp_path, mo
     first, second = (onnxruntime.InferenceSession(path).run(["coarse"], feed)[0] for path in (direct, scaled))
     assert first.any()
     assert (first == second).all()
+
+
+@pytest.fixture
+def load_libraries(monkeypatch):
+    """With a mock of an ONNX Runtime that has every provider."""
+    monkeypatch.setattr(
+        onnxruntime, "get_available_providers", lambda: [one[0][0] for one in providers.PROVIDERS.values()]
+    )
+    providers._load_libraries.cache_clear()
+    yield providers.providers_for
+    providers._load_libraries.cache_clear()
+
+
+@pytest.mark.parametrize(("provider", "told"), [("CUDA", "loaded\n"), ("tensorrt", "loaded\n"), ("cpu", "")])
+def test_a_mock_of_cuda_from_pip_is_preloaded_once(load_libraries, monkeypatch, capsys, provider, told):
+    monkeypatch.setattr(onnxruntime, "preload_dlls", lambda: print("loaded"))
+    assert load_libraries(provider) == load_libraries(provider)
+    assert tuple(capsys.readouterr()) == ("", told)
+
+
+def test_openvino_on_a_mock_of_windows_gets_its_libraries_or_names_their_package(load_libraries, monkeypatch):
+    helper = Mock(**{"add_openvino_libs_to_path.side_effect": [SystemExit("no libraries"), None]})
+    monkeypatch.setattr(providers, "sys", Mock(platform="win32"))
+    monkeypatch.setitem(sys.modules, "onnxruntime.tools.add_openvino_win_libs", helper)
+    with pytest.raises(pitviper.InputError, match="pip install openvino"):
+        load_libraries("openvino")
+    assert load_libraries("openvino") == ["OpenVINOExecutionProvider"]
+    assert helper.add_openvino_libs_to_path.call_count == 2

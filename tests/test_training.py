@@ -21,7 +21,7 @@ from pitviper.runtime.manifest import ExitRule, read_manifest
 from pitviper.training import loop, packaging, warps
 from pitviper.training.batches import Batches, samples
 from pitviper.training.cameras import record
-from pitviper.training.checkpoints import Plan
+from pitviper.training.checkpoints import Plan, data_fingerprint
 from pitviper.training.footage import Footage
 from pitviper.training.muon import orthogonalise
 from pitviper.training.recipe import Recipe
@@ -178,3 +178,28 @@ def test_bad_training_input_gets_one_line(folders, tmp_path, capsys):
         (line,) = capsys.readouterr().err.splitlines()
         assert message in line
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    "changed",
+    ["clips/car/groundtruth.txt", "clips/car/3.jpg", "boxed/labels/3.txt", "boxed/images/3.jpg", "masked/Masks/3.png"],
+)
+def test_data_is_known_by_its_content_and_not_by_its_place(folders, tmp_path, changed):
+    copies = [shutil.copytree(folder, tmp_path / folder.name) for folder in folders]
+    assert data_fingerprint(survey(copies)) == (original := data_fingerprint(survey(folders)))
+    path = tmp_path / changed
+    if path.name == "groundtruth.txt":
+        path.write_text("".join(path.read_text().splitlines(keepends=True)[::-1]))
+    else:
+        shutil.copy(path.with_stem("0"), path)
+    assert data_fingerprint(survey(copies)) != original
+
+
+def test_a_run_resumes_only_with_its_own_data(data, tmp_path):
+    path = tmp_path / "checkpoint.pt"
+    list(start(path, 1, data="monday", content="a").train(data))
+    assert start(path, 2, data="renamed", content="a").step == 1
+    with pytest.raises(pitviper.InputError, match="other footage or labels"):
+        start(path, 2, data="monday", content="b")
+    plan = Plan(Recipe(batch=2), content="b")
+    assert loop.Run(SMALL, {}, plan, path, torch.device("cpu"), overwrite=True).step == 0

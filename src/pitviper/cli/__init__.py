@@ -51,13 +51,18 @@ def _root(
     """Point at an object in drone video and follow it, in real time, on a plain CPU."""
 
 
-def run(arguments: list[str]) -> int:
-    """Run a command line, and return its exit status. A failure is told in one line."""
+def run(arguments: list[str] | None = None) -> int:
+    """Run a command line, and return its exit status. A failure is told in one line.
+
+    Without `arguments`, Typer reads the process's own. Only then does it expand `data/*` on Windows.
+    """
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             warnings.simplefilter("ignore", DecompressionBombWarning)  # frames have a limit of their own
-            status = app(arguments or ["--help"], prog_name="pitviper", standalone_mode=False) or 0
+            status = app(arguments, prog_name="pitviper", standalone_mode=False) or 0
     except typer.TyperException as error:
         return _fail(error.format_message(), error.exit_code)
     except InputError as error:
@@ -79,4 +84,4 @@ def _fail(message: str, status: int) -> int:
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # close the files, as for Ctrl-C
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run())

@@ -61,7 +61,9 @@ def ablate(
     models = {trial: out / f"{trial.variant}-{trial.seed}" for trial in trials}
     sources, recipe = survey(folders), find_recipe(None, steps=steps, batch=batch, learning_rate=learning_rate)
     data = footage.Footage(sources, base.target_side, cache)
-    plan = checkpoints.Plan(recipe, 0, origin.name, checkpoints.data_name(sources))
+    plan = checkpoints.Plan(
+        recipe, 0, origin.name, checkpoints.data_name(sources), content=checkpoints.data_fingerprint(sources)
+    )
 
     with ExitStack() as claimed:
         with devices.claim(device, threads) as chosen:

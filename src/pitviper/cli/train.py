@@ -83,7 +83,14 @@ def train(
                 raise InputError(f"{out} already holds a model: choose another --out, or replace it with --overwrite")
             sources, scored = _read(folders, score, held, skip_bad, leads)
             data = footage.Footage(sources, origin.settings.target_side, cache)
-            plan = checkpoints.Plan(wanted, seed, origin.name, checkpoints.data_name(sources), minutes)
+            plan = checkpoints.Plan(
+                wanted,
+                seed,
+                origin.name,
+                checkpoints.data_name(sources),
+                minutes,
+                checkpoints.data_fingerprint(sources),
+            )
             run = loop.Run(origin.settings, origin.weights, plan, checkpoint, chosen, overwrite)
             batches = run.batches(data)
             if leads:

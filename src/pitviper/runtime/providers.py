@@ -1,5 +1,10 @@
 """What ONNX Runtime runs the graphs on. One that is asked for and missing is an error."""
 
+import sys
+from contextlib import redirect_stdout
+from functools import cache
+from importlib import import_module
+
 import onnxruntime
 
 from pitviper.errors import InputError
@@ -20,4 +25,18 @@ def providers_for(name: str) -> list[str]:
     names, package = PROVIDERS[name.lower()]
     if names[0] not in onnxruntime.get_available_providers():
         raise InputError(f"this ONNX Runtime has no {name} provider: it takes {package}, in place of the one installed")
+    _load_libraries(name.lower())
     return names
+
+
+@cache
+def _load_libraries(provider: str) -> None:
+    """ONNX Runtime does not find by itself the libraries that pip has installed for a provider."""
+    if provider in ("cuda", "tensorrt"):
+        with redirect_stdout(sys.stderr):  # it prints its warnings, and standard output may carry the rows
+            onnxruntime.preload_dlls()
+    if provider == "openvino" and sys.platform == "win32":
+        try:
+            import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
+        except (ImportError, SystemExit) as error:  # it exits if there are none
+            raise InputError("on Windows, the openvino provider also needs `pip install openvino`") from error
