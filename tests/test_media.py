@@ -75,6 +75,7 @@ def test_seeking_by_frame_or_time_gives_what_decoding_from_the_start_gives(tmp_p
 
 def test_seeking_far_into_an_indexed_file_decodes_little(tmp_path, monkeypatch):
     reader, decoded, own = pitviper.read(encode(tmp_path / "a.mp4", "libx264", 110, g="12")), [], VideoFile._decoded
+    assert reader.index_at(99) == 110  # the list of timestamps is read once
     monkeypatch.setattr(VideoFile, "_decoded", lambda *given: (decoded.append(1) or one for one in own(*given)))
     reader.seek(100)
     assert next(reader).index == 100 and len(decoded) <= 13

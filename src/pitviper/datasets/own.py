@@ -105,7 +105,7 @@ def _side_by_side(videos: list[Path], files: list[Path], problems: Problems) -> 
 
 
 def _is_stack(path: Path) -> bool:
-    return path.suffix.lower() in images.ImageStack.SUFFIXES and path.stem.lower() in (*VISIBLE, *THERMAL)
+    return images.is_tiff(path) and path.stem.lower() in (*VISIBLE, *THERMAL)
 
 
 def _first(texts: dict[str, Path], stems: tuple[str, ...]) -> Path | None:

@@ -12,7 +12,7 @@ import av
 
 from pitviper.errors import InputError, warn
 from pitviper.media.addresses import Address
-from pitviper.media.decoded import ANY_METADATA, Converter
+from pitviper.media.decoded import ANY_METADATA, Converter, main_stream
 from pitviper.media.frame import DEFAULT_FPS, Picture
 
 STALL = 3.0
@@ -56,7 +56,7 @@ class _Receiver(threading.Thread):
     def _receive(self) -> None:
         target, kind, options, _ = self._address
         with av.open(target, "r", kind, options, timeout=(self._timeout, STALL), **ANY_METADATA) as container:
-            stream, offset = container.streams.video[0], None
+            stream, offset = main_stream(container), None
             if target.startswith("http") and (container.duration or (container.size or 0) > 0):
                 self.trouble, self.hopeless = "it is a recording: download it first", True
                 return

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,12 +10,24 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from pitviper.errors import warn
 from pitviper.geometry import Box, Pixels, centre
 
 # BGR, like the frames.
 COLOURS = ((60, 230, 255), (255, 220, 70), (120, 255, 120), (255, 130, 240), (70, 160, 255), (255, 255, 255))
 LOST_COLOUR = (80, 80, 255)
 TRAIL_FRAMES = 45
+SYSTEM_FONTS = (
+    *("segoeui.ttf", "msyh.ttc", "YuGothR.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),  # Windows
+    *("Helvetica.ttc", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc", "Arial Unicode.ttf"),  # macOS
+    *("DejaVuSans.ttf", "NotoSans-Regular.ttf", "LiberationSans-Regular.ttf", "NotoSansCJK-Regular.ttc"),  # Linux
+    *("NotoSansCJK-VF.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf", "FreeSerif.ttf"),
+)
+"""For names that Pillow's own font cannot write. Pillow looks for these files in the system's font folders."""
+NO_LETTER = "\uffff"
+"""No font has it, so it is drawn as any missing letter is."""
+
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 class Mark(NamedTuple):
@@ -27,8 +40,25 @@ class Mark(NamedTuple):
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+def _lettering(name: str, size: int) -> tuple[str, Font]:
+    """The name as it can be written, and the font for it. A letter that no font has is written as its code."""
+    fonts = [ImageFont.load_default(size)]
+    for file in SYSTEM_FONTS:
+        if not _missing(name, fonts[-1]):
+            break
+        with suppress(OSError):  # not installed
+            fonts.append(ImageFont.truetype(file, size))
+    font = min(fonts, key=lambda one: len(_missing(name, one)))
+    if missing := _missing(name, font):
+        warn(f"no font here has every letter of {name}, so the video shows codes: install one, such as Noto Sans CJK")
+    return "".join(f"[{ord(letter):X}]" if letter in missing else letter for letter in name), font
+
+
+def _missing(text: str, font: Font) -> set[str]:
+    def shape(letter: str) -> tuple[object, bytes]:
+        return font.getbbox(letter), bytes(font.getmask(letter))
+
+    return {letter for letter in text if not letter.isascii() and shape(letter) == shape(NO_LETTER)}
 
 
 class Overlay:
@@ -55,8 +85,8 @@ class Overlay:
                 if not (x < end[0] < x + w and y < end[1] < y + h):  # leave the target itself in view
                     pen.line((start, end), (*colour, round(230 * (1 - age / TRAIL_FRAMES))), line)
             pen.rectangle((x - line, y - line, x + w + line - 1, y + h + line - 1), outline=colour, width=line)
-            text = f"{mark.name}: {'lost' if mark.lost else format(mark.score, '.2f')}"
-            font, tall = _font(7 * line), 9 * line
+            (name, font), tall = _lettering(mark.name, 7 * line), 9 * line
+            text = f"{name}: {'lost' if mark.lost else format(mark.score, '.2f')}"
             wide = pen.textlength(text, font) + 4 * line
             left = max(0, min(x - line, canvas.width - wide))
             top = y - line - tall if y - line - tall >= 0 else min(y + h + line, canvas.height - tall)

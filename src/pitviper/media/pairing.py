@@ -96,11 +96,15 @@ class Paired:
 
     def _in_order(self, visible: Iterator[Picture], thermal: Iterator[Picture]) -> Generator[Frame]:
         uneven = "cannot pair the streams: the {} one has more frames, and images have no times: " + RATE_HINT
+        partner = next(thermal, None)
         for pixels, index, time in visible:
-            if (partner := next(thermal, None)) is None:
+            while partner and partner.number < index:
+                partner = next(thermal, None)
+            if partner is None and index not in self._thermal.skipped:
                 raise InputError(uneven.format("visible"))
-            yield Frame(image=pixels, thermal=partner.pixels, index=index, time=time)
-        if next(thermal, None):
+            paired = partner.pixels if partner and partner.number == index else None
+            yield Frame(image=pixels, thermal=paired, index=index, time=time)
+        if any(one.number not in self._visible.skipped for one in thermal):
             raise InputError(uneven.format("thermal"))
 
     def _in_time(self, visible: Iterator[Picture], thermal: Iterator[Picture]) -> Generator[Frame]:

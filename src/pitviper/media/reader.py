@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
 
-from pitviper.errors import InputError
+from pitviper.errors import InputError, counted_as, listed, warn
 from pitviper.media.addresses import live_address
 from pitviper.media.frame import Frame
-from pitviper.media.images import ImageFolder, ImageStack
+from pitviper.media.images import ImageFolder, ImageStack, is_tiff
 from pitviper.media.live import LiveStream
 from pitviper.media.pairing import LivePair, Paired, Single, Split, Stream
 from pitviper.media.video import VideoFile
@@ -26,7 +26,9 @@ class Reader:
     def __init__(self, source: Single | Paired | LivePair, streams: Sequence[Stream | LiveStream]) -> None:
         self._source, self._leading = source, streams[0]
         self._live = [stream for stream in streams if isinstance(stream, LiveStream)]
+        self._recorded = [stream for stream in streams if not isinstance(stream, LiveStream)]
         self._frames = source.frames(0)
+        self._skips_told = 0
 
     @property
     def fps(self) -> float:
@@ -48,6 +50,16 @@ class Reader:
         """Live frames that were passed over for a newer one."""
         return self._live[0].dropped if self._live else 0
 
+    @property
+    def skipped(self) -> int:
+        """Damaged frames of the recordings that were passed over so far. The other frames keep their numbers."""
+        return sum(len(stream.skipped) for stream in self._recorded)
+
+    def _warn_of_skipped(self) -> None:
+        if self.skipped > self._skips_told:
+            self._skips_told = self.skipped
+            warn("; ".join(_describe_skipped(stream) for stream in self._recorded if stream.skipped))
+
     def index_at(self, time: float) -> int:
         """The number of the first frame at or after `time` seconds; the number of frames, if they end before."""
         if not abs(time) <= END:
@@ -60,29 +72,38 @@ class Reader:
         return self._leading
 
     def seek(self, index: int) -> None:
-        """Make frame `index` the next one. Past the last frame, iteration ends."""
+        """Make frame `index` the next one, or the first sound one after it. Past the last frame, iteration ends."""
         self._recording()
         if index < 0 or index % 1:
             raise InputError(f"frames count in whole numbers from 0, so there is no frame {index}")
-        self.close()
+        self._frames.close()
         self._frames = self._source.frames(int(index))
 
     def close(self) -> None:
         for stream in self._live:
             stream.close()
         self._frames.close()
+        self._warn_of_skipped()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Frame:
-        return next(self._frames)
+        if (frame := next(self._frames, None)) is None:
+            self._warn_of_skipped()
+            raise StopIteration
+        return frame
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _describe_skipped(stream: Stream) -> str:
+    numbers = listed([str(index) for index in sorted(stream.skipped)])
+    return f"{stream.path} is damaged: skipped {counted_as(len(stream.skipped), 'frame')} ({numbers})"
 
 
 def stored_scale(reader: Reader) -> tuple[float, float]:
@@ -118,7 +139,7 @@ def read(
 
     Raises:
         InputError: A source is missing or unreadable, or the two cannot be paired; while iterating,
-            a frame is damaged, or a live source stays silent.
+            a file is cut short, an image is damaged, or a live source stays silent.
     """
     if split is not None and (split not in get_args(Split) or thermal is not None or source is None):
         raise InputError("split takes one source that shows both cameras, and thermal-left or thermal-right")
@@ -154,7 +175,7 @@ def _open(source: str | os.PathLike[str], fps: float | None) -> Stream:
         if path.is_dir():
             return ImageFolder(path, fps)
         if path.is_file():
-            return ImageStack(path, fps) if path.suffix.lower() in ImageStack.SUFFIXES else VideoFile(path, fps)
+            return ImageStack(path, fps) if is_tiff(path) else VideoFile(path, fps)
         raise InputError(f"{source} is not a file or a folder" if path.exists() else f"{source} does not exist")
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from error

@@ -1,11 +1,16 @@
-"""A video file, decoded by FFmpeg."""
+"""A video file, decoded by FFmpeg.
+
+A damaged packet is passed over, and the frames after it keep their numbers. In MP4, MOV and MKV the numbers come
+from the list of the packets' timestamps. Where there is no such list, they come from the time that is missing.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, dropwhile, islice
+from heapq import heappop, heappush
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,13 +18,20 @@ import av
 from av.container import InputContainer
 
 from pitviper.errors import InputError
-from pitviper.media.decoded import ANY_METADATA, Converter
+from pitviper.media.decoded import ANY_METADATA, Converter, main_stream
 from pitviper.media.frame import DEFAULT_FPS, TIME_SLACK, Picture, check_size, even_index
 
 INDEXED = {"matroska", "mov"}
 """MKV, WebM, MP4 and MOV: they state their length and each frame's time. For others, FFmpeg estimates."""
 NEAR = 30
 """Frames that are quicker to decode than to skip."""
+DAMAGE_REACH = 32
+"""Pictures after a damaged packet among which a gap in time is put down to it. Decoders delay and reorder them."""
+LONGEST_LOSS = 10
+"""Seconds. A longer jump of the clock is where two recordings were joined, which looks like damage too."""
+MKV_OVERHEAD = 64
+"""Bytes between two packets of an MKV file. If there are more, FFmpeg may have passed over a damaged stretch."""
+FLIR_SIGNATURES = b"FFF\0", b"AFF\0"
 
 
 class _Stamps(NamedTuple):
@@ -30,45 +42,69 @@ class _Stamps(NamedTuple):
     tick: float
 
 
+class _Decoded(NamedTuple):
+    picture: av.VideoFrame | None
+    """None at the end of the stream."""
+    packets: int
+    """Sent to the decoder since the last picture."""
+    refused: int
+    """Of those."""
+    missed: bool
+    """A packet that was due before this picture gave none."""
+    near_damage: bool
+
+
+class _LastPicturesLost(Exception):
+    """A decoder that works on several frames at once does not report a damaged packet near the end."""
+
+
 class VideoFile:
     """With `fps`, frames are timed by that rate and not by their timestamps."""
 
     timed = True
 
     def __init__(self, path: Path, fps: float | None) -> None:
-        self._path, self._retimed = path, fps is not None
+        self.path, self._retimed = path, fps is not None
+        self.skipped: set[int] = set()
+        """The frames that were wanted so far, and could not be decoded."""
+        self._threads = "AUTO"
         with self._open() as container:
-            stream = container.streams.video[0]
+            stream = main_stream(container)
             codec, self._pixel_aspect = stream.codec_context, stream.sample_aspect_ratio
             # AVI times its packets, not its pictures.
             self._unordered = container.format.name == "avi" and bool(codec.has_b_frames)
             check_size(path, round(codec.width * (self._pixel_aspect or 1)), codec.height)
-            self.fps = float(fps or stream.guessed_rate or DEFAULT_FPS)
-            self.count: int | None = stream.frames or None
+            self._own_fps = float(stream.guessed_rate or fps or DEFAULT_FPS)
+            self.fps = float(fps or self._own_fps)
+            self.count: int | None = _frames_shown(container) or None
             own = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
             self.seconds = own or (container.duration or 0) / av.time_base or None
             if fps and self.seconds:
-                self.seconds = (self.count or self.seconds * float(stream.guessed_rate or fps)) / fps
+                self.seconds = (self.count or self.seconds * self._own_fps) / fps
 
     def _open(self) -> InputContainer:
+        with self.path.open("rb") as file:
+            if file.read(4) in FLIR_SIGNATURES:
+                raise InputError(
+                    f"{self.path} is a FLIR radiometric recording, which pitviper cannot read: export its frames as "
+                    "16-bit TIFF files, with FLIR's software or with flirpy's split_seqs, and give those as thermal"
+                )
         try:
             # Absolute, so that FFmpeg never takes "12:30.mp4" for a protocol and an address.
-            container: InputContainer = av.open(str(self._path.absolute()), **ANY_METADATA)
+            container: InputContainer = av.open(str(self.path.absolute()), **ANY_METADATA)
         except av.FFmpegError as error:
-            unindexed = isinstance(error, av.InvalidDataError) and self._path.suffix.lower() in (".mp4", ".m4v", ".mov")
+            unindexed = isinstance(error, av.InvalidDataError) and self.path.suffix.lower() in (".mp4", ".m4v", ".mov")
             reason = "it is damaged, or was cut short before its index" if unindexed else error.strerror
-            raise InputError(f"cannot read {self._path} as a video: {reason}") from error
-        videos = container.streams.video
+            raise InputError(f"cannot read {self.path} as a video: {reason}") from error
         # FFmpeg would draw a text file as a terminal's screen.
-        if not videos or videos[0].codec_context is None or container.format.name == "tty":
+        if not any(one.codec_context for one in container.streams.video) or container.format.name == "tty":
             container.close()
-            raise InputError(f"{self._path} holds no video that can be decoded")
-        videos[0].codec_context.thread_type = "AUTO"
+            raise InputError(f"{self.path} holds no video that can be decoded")
         return container
 
     def stored_scale(self) -> tuple[float, float]:
         """Stored pixels per shown pixel, along the x and y of the upright picture."""
-        _, first, _ = next(self._timed(0))
+        first = next(picture for _, picture, _ in self._timed(0) if picture)
         scale = first.width / round(first.width * (self._pixel_aspect or 1))
         return (1.0, scale) if round(first.rotation / 90) % 2 else (scale, 1.0)
 
@@ -86,100 +122,206 @@ class VideoFile:
         return index + 1
 
     def pictures(self, start: int, thermal: bool) -> Generator[Picture]:
-        convert = None
+        convert, following = None, start
         for index, picture, time in self._timed(start):
-            convert = convert or Converter(self._path, picture, self._pixel_aspect, thermal)
-            if index >= start:
-                yield Picture(convert(picture), index, time)
+            self.skipped.update(range(following, index if picture else index + 1))
+            following = max(following, index + 1)
+            if picture:
+                convert = convert or Converter(self.path, picture, self._pixel_aspect, thermal)
+                if index >= start:
+                    yield Picture(convert(picture), index, time)
 
-    def _timed(self, start: int) -> Iterator[tuple[int, av.VideoFrame, float]]:
-        """The first picture, then all from `start` or somewhat before it, each with its number and time."""
-        index, origin, last = -1, 0.0, -math.inf
+    def _timed(self, start: int) -> Iterator[tuple[int, av.VideoFrame | None, float]]:
+        """The first picture, then all from `start` or somewhat before it, each with its number and time.
+
+        If the last frame is damaged, it comes without a picture.
+        """
+        index, origin, last = -1, None, 0.0
         try:
             for index, picture in self._numbered(start):
-                if self._retimed or self._unordered or picture.pts is None:
-                    yield index, picture, index / self.fps
-                    continue
-                if not index or picture.time - origin < last:  # the clock starts again where recordings are joined
-                    origin = picture.time - (last + 1 / self.fps if index else 0)
-                last = picture.time - origin
+                if self._retimed or self._unordered or (picture and picture.pts is None):
+                    last = index / self.fps
+                elif picture:
+                    if origin is None:
+                        origin = self._origin(index, picture)
+                    elif picture.time - origin < last:  # the clock starts again where recordings are joined
+                        origin = picture.time - (last + 1 / self.fps)
+                    last = picture.time - origin
                 yield index, picture, last
         except (av.FFmpegError, EOFError) as error:
             place = f"at or before frame {start}" if index < 1 < start else f"at frame {index + 1}"
-            raise InputError(f"{self._path} is damaged {place}: {getattr(error, 'strerror', error)}") from error
+            raise InputError(f"{self.path} is damaged {place}: {getattr(error, 'strerror', error)}") from error
 
-    def _numbered(self, start: int) -> Iterator[tuple[int, av.VideoFrame]]:
+    def _origin(self, index: int, first: av.VideoFrame) -> float:
+        """The time of frame 0 on the stream's clock, from the first picture that can be decoded."""
+        if index and (stamps := self._stamps):
+            return stamps.frames[0] * stamps.tick
+        return first.time - index / self.fps
+
+    def _numbered(self, start: int) -> Iterator[tuple[int, av.VideoFrame | None]]:
+        """With several frames in the decoder at once, one that is damaged takes others with it. Then do them singly."""
+        given = -1
+        if self._threads == "AUTO":
+            try:
+                for given, picture in self._from(start):
+                    yield given, picture
+                return
+            except (av.FFmpegError, _LastPicturesLost):
+                self._threads = "SLICE"
+        yield from (one for one in self._from(max(start, given + 1)) if one[0] > given)
+
+    def _from(self, start: int) -> Iterator[tuple[int, av.VideoFrame | None]]:
         if start > NEAR and (stamps := self._stamps):
             wanted = stamps.frames[min(start, len(stamps.frames) - 1)]
-            key = stamps.keys[max(0, bisect_right(stamps.keys, wanted) - 1)]
-            with self._open() as container:
-                container.seek(key, stream=container.streams.video[0])
-                later = dropwhile(lambda one: (one.pts or 0) < wanted, self._decoded(container, wanted))
-                if (landed := next(later, None)) and landed.pts == wanted:
-                    yield 0, self._first
-                    yield from enumerate(chain([landed], later), bisect_left(stamps.frames, wanted))
-                    return
+            keys = stamps.keys[: max(1, bisect_right(stamps.keys, wanted))]
+            for key in reversed(keys[-2:]):  # the nearest may be damaged
+                with self._open() as container:
+                    container.seek(key, stream=main_stream(container))
+                    decoded = self._decoded(container, self._threads, wanted)
+                    landed = next(decoded)
+                    if landed.picture and (landed.picture.pts or 0) <= wanted:
+                        yield self._first
+                        yield from self._by_stamps(chain([landed], decoded), stamps, start)
+                        return
         with self._open() as container:
-            yield from enumerate(self._decoded(container))
+            yield from self._counted(container, self._threads)
+
+    def _by_stamps(
+        self, decoded: Iterator[_Decoded], stamps: _Stamps, start: int
+    ) -> Iterator[tuple[int, av.VideoFrame | None]]:
+        """After a lost keyframe, a picture may come too late for its place. It is skipped."""
+        for picture, *_ in decoded:
+            if picture and (index := bisect_left(stamps.frames, picture.pts or 0)) >= start:
+                yield index, picture
+                start = index + 1
+        if start < len(stamps.frames):
+            yield len(stamps.frames) - 1, None
+
+    def _counted(self, container: InputContainer, threads: str) -> Iterator[tuple[int, av.VideoFrame | None]]:
+        """From the start. The list of timestamps takes long to read, so that waits until something is amiss."""
+        stream, decoded = main_stream(container), self._decoded(container, threads)
+        index, last = -1, float((stream.start_time or 0) * (stream.time_base or 0)) - 1 / self._own_fps
+        for one in decoded:
+            picture = one.picture
+            if picture is None and index < 0:
+                raise EOFError("none of its pictures can be decoded")
+            if (one.missed or one.near_damage) and (stamps := self._stamps):
+                yield from self._by_stamps(chain([one], decoded), stamps, index + 1)
+                return
+            if picture is None:
+                if one.refused:
+                    yield index + one.refused, None
+                return
+            if self._unordered or picture.pts is None:
+                index += max(1, one.packets) if one.near_damage and index >= 0 else 1 + one.refused
+            else:
+                step = round((picture.time - last) * self._own_fps) if one.near_damage else 1
+                if step < 0 and not picture.key_frame and -step < DAMAGE_REACH:  # too late for its place
+                    continue
+                joined = not 0 < step < LONGEST_LOSS * self._own_fps and not one.refused
+                index, last = index + (1 if joined else max(1, step)), picture.time
+            yield index, picture
 
     @cached_property
-    def _first(self) -> av.VideoFrame:
+    def _first(self) -> tuple[int, av.VideoFrame | None]:
         with self._open() as container:
-            return next(self._decoded(container))
+            return next(self._counted(container, "SLICE"))
 
     @cached_property
     def _stamps(self) -> _Stamps | None:
         """Read without decoding. None where packets may not be frames, one for one: then only decoding is exact."""
-        with self._open() as container, suppress(av.FFmpegError):
-            stream = container.streams.video[0]
-            if not _has_a_packet_a_frame(container):
+        with self._open() as container, suppress(av.FFmpegError, EOFError):
+            stream = main_stream(container)
+            if not _is_indexed(container) or stream.codec_context.field_order > 1:  # perhaps a packet for each field
                 return None
-            opening = [one.pts for one in islice(container.decode(stream), NEAR)]
+            opening = list(islice(self._decoded(container, "SLICE"), NEAR))
             container.seek(0)
-            packets = [(one.pts, one.is_keyframe) for one in container.demux(stream) if one.size and not one.is_discard]
-            frames = sorted({pts for pts, _ in packets if pts is not None})
-            keys = sorted(pts for pts, key in packets if key and pts is not None)
-            if keys and stream.time_base and len(frames) == len(packets) and frames[:NEAR] == opening:
-                return _Stamps(frames, keys, float(stream.time_base))
+            packets = [
+                (packet.pts, packet.is_keyframe, damaged)
+                for packet, damaged in _packets(container)
+                if packet.stream.index == stream.index and packet.size and not packet.is_discard
+            ]
+            frames = sorted({pts for pts, _, _ in packets if pts is not None})
+            keys = sorted(pts for pts, key, _ in packets if key and pts is not None)
+            if not (keys and stream.time_base and len(frames) == len(packets)):
+                return None
+            shown, tick = [one.picture.pts for one in opening if one.picture], float(stream.time_base)
+            agree = set(shown) <= set(frames) if any(one.refused for one in opening) else shown == frames[:NEAR]
+            resumed = {pts for pts, _, damaged in packets if damaged}
+            steps = (later - earlier for earlier, later in pairwise(frames) if later in resumed)
+            if agree and max(steps, default=0) * tick * self._own_fps < 1.5:  # or else some packets are lost
+                return _Stamps(frames, keys, tick)
         return None
 
-    def _decoded(self, container: InputContainer, wanted: int | None = None) -> Iterator[av.VideoFrame]:
+    def _decoded(self, container: InputContainer, threads: str, wanted: int | None = None) -> Iterator[_Decoded]:
         """Decoded pictures. Before the stamp `wanted`, those that no other rests on may be left out.
 
-        FFmpeg ends quietly on a file that is cut short, or whose last pictures are damaged, so that is checked here.
+        FFmpeg ends quietly on a file that is cut short, so that is checked here.
         """
-        stream, reached = container.streams.video[0], 0.0
-        sent = given = -math.inf
-        for packet in container.demux():
+        stream, reached, cut_off = main_stream(container), 0.0, False
+        stream.codec_context.thread_type = threads
+        due: list[int] = []
+        packets, refused, since_damage = 0, 0, math.inf
+        for packet, damaged in _packets(container):
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:  # sound may outlast the picture
                 reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index == stream.index:
-                # Not in HEVC, where a higher layer may rest on such a picture.
-                if wanted is not None and stream.codec_context.name == "h264":
-                    stream.codec_context.skip_frame = "NONREF" if stamp is not None and stamp < wanted else "DEFAULT"
-                if packet.pts is not None and packet.size and not packet.is_discard:
-                    sent = max(sent, packet.pts)
-                for picture in stream.decode(packet):
-                    given = math.inf if picture.pts is None else max(given, picture.pts)
-                    yield picture
+            if packet.stream.index != stream.index:
+                continue
+            # Not in HEVC, where a higher layer may rest on such a picture.
+            if wanted is not None and threads == "AUTO" and stream.codec_context.name == "h264":
+                stream.codec_context.skip_frame = "NONREF" if stamp is not None and stamp < wanted else "DEFAULT"
+            if packet.size:
+                packets, cut_off = packets + 1, packet.is_corrupt
+                if packet.pts is not None and not packet.is_discard:
+                    heappush(due, packet.pts)
+            try:
+                pictures = stream.decode(packet)
+            except av.FFmpegError:
+                if threads == "AUTO":
+                    raise
+                pictures, refused, damaged = [], refused + 1, True
+            since_damage = 0 if damaged else since_damage
+            for picture in pictures:
+                missed = False
+                while due and (picture.pts is None or due[0] <= picture.pts):
+                    missed |= heappop(due) != picture.pts
+                yield _Decoded(picture, packets, refused, missed, since_damage < DAMAGE_REACH)
+                packets, refused, since_damage = 0, 0, since_damage + 1
         length = _stated_seconds(container)
-        if reached < length - max(0.5, 3 / float(stream.guessed_rate or DEFAULT_FPS)):
+        if length and (cut_off or reached < length - max(0.5, 3 / self._own_fps)):
             raise EOFError(f"it ends after {reached:.1f} s of {length:.1f} s")
-        if given < sent and _has_a_packet_a_frame(container):
-            raise EOFError("its last pictures cannot be decoded")
+        if length and due and threads == "AUTO" and stream.codec_context.field_order <= 1:
+            raise _LastPicturesLost
+        yield _Decoded(None, packets, refused, bool(due), since_damage < DAMAGE_REACH)
+
+
+def _packets(container: InputContainer) -> Iterator[tuple["av.Packet[av.stream.Stream]", bool]]:
+    """Those of all streams, each with whether the container shows signs of damage since the film's last packet."""
+    film, matroska = main_stream(container).index, "matroska" in container.format.name
+    end, damaged = math.inf, False
+    for packet in container.demux():
+        if matroska and packet.pos is not None:
+            damaged |= packet.pos - end > MKV_OVERHEAD
+            end = packet.pos + packet.size
+        yield packet, damaged or packet.is_corrupt
+        if packet.stream.index == film:
+            damaged = False
 
 
 def _is_indexed(container: InputContainer) -> bool:
     return not INDEXED.isdisjoint(container.format.name.split(","))
 
 
-def _has_a_packet_a_frame(container: InputContainer) -> bool:
-    """As a rule. Interlaced video may have one for each field."""
-    return _is_indexed(container) and container.streams.video[0].codec_context.field_order <= 1
+def _frames_shown(container: InputContainer) -> int:
+    """0 if the file does not say. An MP4 trimmed without re-encoding still holds frames outside the cut."""
+    stream = main_stream(container)
+    if stream.frames and _is_indexed(container) and len(stream.index_entries):
+        return sum(not entry.is_discard for entry in stream.index_entries)
+    return stream.frames
 
 
 def _stated_seconds(container: InputContainer) -> float:
-    stream = container.streams.video[0]
+    stream = main_stream(container)
     if container.format.name == "avi":
         return float(stream.frames * (stream.time_base or 0))
     return (container.duration or 0) / av.time_base if _is_indexed(container) else 0
