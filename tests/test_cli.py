@@ -16,7 +16,7 @@ from PIL import Image
 
 import pitviper
 from pitviper.cli import run
-from pitviper.cli.boxes import parse_box, parse_moment
+from pitviper.cli.prompts import parse_box, parse_moment
 from pitviper.geometry import overlap
 
 BOX = "251,470,73,59"

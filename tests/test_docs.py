@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import typer
 
+import pitviper
 from pitviper.cli import app, run
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.writer import VideoWriter
 
 ROOT = Path(__file__).parent.parent
@@ -57,7 +59,10 @@ def test_snippets(code, desk, tmp_path, monkeypatch, capsys):
         pytest.importorskip("cv2")
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
     exec(code, {})
-    assert capsys.readouterr().out.count("Box(") == 15
+    if "Writer" in code:
+        assert len(read_tracks(Path("car.csv"))) == len(list(pitviper.read("car.mp4"))) == 16
+    else:
+        assert capsys.readouterr().out.count("Box(") == 15
 
 
 def test_links_and_scripts_exist():

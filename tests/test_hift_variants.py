@@ -11,7 +11,6 @@ from pitviper.analysis.ablation import Trial, judged
 from pitviper.analysis.variants import VARIANTS, chosen_variants
 from pitviper.backends.siamese.decoding import peak
 from pitviper.cli import run
-from pitviper.cli.settings import changed_settings
 from pitviper.errors import InputError
 from pitviper.geometry import Window, centre, side
 from pitviper.nets import weights
@@ -22,6 +21,7 @@ from pitviper.runtime.graphs import Graphs, locate, template_inputs
 from pitviper.training import loop
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
+from pitviper.training.origin import changed_settings
 from pitviper.training.recipe import Recipe
 
 torch.set_num_threads(1)

@@ -152,6 +152,14 @@ def test_an_unsure_alignment_does_not_replace_a_good_one(capsys):
     assert Path("rig.json").read_text() == "good" and '"sure": false' in Path("rig.unsure.json").read_text()
 
 
+def test_a_run_with_no_rows_gives_a_header_if_it_succeeds_and_no_file_if_it_fails():
+    with pytest.raises(KeyboardInterrupt), OutputFile(Path("a.csv"), growing=True) as output:
+        output.draft.touch()
+        raise KeyboardInterrupt
+    TrackWriter("b.csv").close()
+    assert files() == {"b.csv": b"frame,time,target,x,y,w,h,score,lost,depth\n"}
+
+
 def test_the_writers_take_plain_arrays_and_keep_the_earlier_files_on_an_exception():
     with TrackWriter("t.csv") as rows, VideoWriter("v.mp4", fps=10) as film:
         for _ in range(3):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from test_training_data import ROW, TRACKS, VID, YOUTUBE, coco, make
 
 from pitviper import InputError, Model
-from pitviper.cli.boxes import parse_cues, parse_moment
-from pitviper.cli.running import parse_shard
+from pitviper.cli.evaluate import parse_shard
+from pitviper.cli.prompts import parse_cues, parse_moment
 from pitviper.datasets.checks import survey
 from pitviper.evaluation.results import read_track
 from pitviper.labels.trackfile import read_tracks

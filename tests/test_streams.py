@@ -7,12 +7,12 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from pitviper.cli.settings import changed_settings
 from pitviper.nets import weights
 from pitviper.nets.adtrack import losses
 from pitviper.nets.adtrack.interaction import Interaction
 from pitviper.nets.adtrack.network import ADTrack
 from pitviper.nets.adtrack.settings import PAPER, ADTrackSettings
+from pitviper.training.origin import changed_settings
 
 SMALL = replace(PAPER, template_size=32, search_size=64, width=24, hidden=24, head_channels=8)
 ABLATIONS = [

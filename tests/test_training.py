@@ -158,6 +158,8 @@ def test_bfloat16_gives_about_the_same_loss(data, tmp_path, monkeypatch):
 def test_bad_training_input_gets_one_line(folders, tmp_path, capsys):
     (tmp_path / "used").mkdir()
     (tmp_path / "used/manifest.json").write_text("{}")
+    (tmp_path / "pairs.jpg").write_text("mine")
+    hift = shutil.copytree(locate("hift"), tmp_path / "hift")
     for data, options, message in (
         (tmp_path, [], "holds no training data"),
         (folders[0], ["--network", "vit"], "one of adtrack, adtrack-paper"),
@@ -173,6 +175,8 @@ def test_bad_training_input_gets_one_line(folders, tmp_path, capsys):
         (folders[0], ["--device", "tpu"], "cpu or cuda"),
         (folders[0], ["--from", str(folders[0])], "not a model folder"),
         (folders[0], ["--out", str(tmp_path / "used")], "already holds a model"),
+        (folders[0], ["--out", str(tmp_path)], "pairs.jpg exists"),
+        (folders[0], ["--from", str(hift), "--out", str(hift), "--overwrite"], "would overwrite the input"),
     ):
         assert run(["train", str(data), "--out", str(tmp_path / "new"), *options]) == 2
         (line,) = capsys.readouterr().err.splitlines()

@@ -11,7 +11,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         """Where a file has several faults, each is an argument."""
-        return "".join(map(str, self.args[:1])) + f" (and {len(self.args) - 1} more)" * (len(self.args) > 1)
+        return f"{self.args[0]} (and {len(self.args) - 1} more)" if len(self.args) > 1 else super().__str__()
 
 
 class InputWarning(UserWarning):
@@ -55,4 +55,5 @@ def counted_as(count: int, noun: str) -> str:
 
 def listed(names: list[str], most: int = 5) -> str:
     """For a message."""
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

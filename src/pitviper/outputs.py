@@ -14,7 +14,6 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Self, TypeVar
@@ -53,8 +52,7 @@ class OutputFile:
             self._place = Path(os.path.realpath(path)) if path.is_symlink() else path
             if not self._direct:
                 stack.enter_context(_locked(_hidden(self._place, ".lock"), path))
-                if path.is_file() and not overwrite:
-                    raise Taken(f"{path} exists: choose another name, or replace it with --overwrite")
+                check_replaceable([path], overwrite)
                 if path.exists():
                     path.open("ab").close()  # a folder or a read-only file is refused
                 if not growing:
@@ -79,6 +77,8 @@ class OutputFile:
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._claim, _named_in_errors(self.draft, self.path):
+            if error and self._growing and not self._direct and self.draft.is_file() and not self.draft.stat().st_size:
+                self.draft.resolve().unlink()  # it would only stand in the way of the next try
             if self.draft != self.path and self.draft.exists():
                 if error is None:
                     _publish(self.draft, self._place)
@@ -102,8 +102,7 @@ def output_folder(
     with claim_folder(folder):
         files = [file for file in earlier(folder) if file.is_file()]
         check_distinct(files, inputs)
-        if files and not overwrite:
-            raise Taken(f"{files[0]} exists: choose another folder, or replace it with --overwrite")
+        check_replaceable(files, overwrite)
         with draft_folder(folder, files) as draft:
             yield draft
 
@@ -180,12 +179,26 @@ def named(path: Path) -> Path:
     return path.resolve() if path.name in ("", "..") else path.absolute()
 
 
+def check_replaceable(outputs: list[Path], overwrite: bool) -> None:
+    for path in outputs:
+        if path.is_file() and not overwrite:
+            raise Taken(f"{path} exists: choose another output, or replace it with --overwrite")
+
+
 def check_distinct(outputs: list[Path], inputs: Iterable[Path]) -> None:
     """Refuse an output that is one of the inputs, under any name."""
     existing = {_identity(path): path for path in outputs if os.path.isfile(path)}  # noqa: PTH113, it never raises
     for path in inputs if existing else ():  # listing the inputs can be slow
         if path.exists() and _identity(path) in existing:
             raise InputError(f"{existing[_identity(path)]} would overwrite the input {path}")
+
+
+def check_outputs(outputs: list[Path], inputs: Iterable[Path]) -> None:
+    """For state that `write_whole` will save: refuse a file that is an input, or that cannot be written."""
+    check_distinct(outputs, inputs)
+    for path in outputs:
+        with OutputFile(path, overwrite=True):
+            pass
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -242,10 +255,12 @@ def _locked(lock: Path, output: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        steps = [lock.unlink, partial(os.close, descriptor)]
-        for step in reversed(steps) if sys.platform == "win32" else steps:  # Windows cannot delete an open file
-            with suppress(OSError):
-                step()
+        if sys.platform == "win32":  # it cannot delete an open file
+            os.close(descriptor)
+        with suppress(OSError):
+            lock.unlink()
+        if sys.platform != "win32":  # the lock is held until its file is gone
+            os.close(descriptor)
 
 
 def _lock(path: Path) -> int | None:

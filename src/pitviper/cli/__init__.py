@@ -11,20 +11,15 @@ import av
 import typer
 from PIL.Image import DecompressionBombWarning
 
-from pitviper.cli.ablate import ablate
 from pitviper.cli.align import align
-from pitviper.cli.bench import bench
+from pitviper.cli.analysis import ablate, hift_labels, layers
 from pitviper.cli.console import say
 from pitviper.cli.convert import convert
-from pitviper.cli.demo import demo
-from pitviper.cli.evaluate import evaluate
-from pitviper.cli.export import export
-from pitviper.cli.labels import hift_labels
-from pitviper.cli.layers import layers
+from pitviper.cli.demo import bench, demo
+from pitviper.cli.evaluate import evaluate, vot
 from pitviper.cli.studio import studio
 from pitviper.cli.track import track
-from pitviper.cli.train import train
-from pitviper.cli.vot import vot
+from pitviper.cli.train import export, train
 from pitviper.errors import InputError
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 1, 130

@@ -14,8 +14,7 @@ from pitviper.aligning.estimate import estimate
 from pitviper.aligning.picture import check_picture
 from pitviper.cli import options
 from pitviper.cli.console import say
-from pitviper.cli.options import FpsOption, SplitOption, ThermalFpsOption, ThermalOffsetOption, ThermalOption
-from pitviper.cli.outputs import files_of
+from pitviper.cli.options import files_of
 from pitviper.errors import InputError
 from pitviper.geometry import Heat, Pixels
 from pitviper.media.alignment import Saved
@@ -30,7 +29,7 @@ PICTURES = (".png", ".jpg", ".jpeg")
 
 def align(
     source: Annotated[Path, Argument(help="The visible video, folder of images, or image.")],
-    thermal: ThermalOption = None,
+    thermal: options.ThermalOption = None,
     out: Annotated[
         Path | None, Option(help="The alignment, as JSON.", show_default="the source's name + .alignment.json")
     ] = None,
@@ -38,10 +37,10 @@ def align(
         Path | None, Option(help="A picture to check it by: .png or .jpg.", show_default="beside the alignment")
     ] = None,
     frames: Annotated[int, Option(min=1, max=32, help=f"Frames to use, of the first {OPENING_SECONDS} seconds.")] = 4,
-    split: SplitOption = None,
-    thermal_offset: ThermalOffsetOption = None,
-    fps: FpsOption = None,
-    thermal_fps: ThermalFpsOption = None,
+    split: options.SplitOption = None,
+    thermal_offset: options.ThermalOffsetOption = None,
+    fps: options.FpsOption = None,
+    thermal_fps: options.ThermalFpsOption = None,
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Estimate where the thermal picture lies in the visible one, for `track --alignment`."""

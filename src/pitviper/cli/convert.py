@@ -8,8 +8,7 @@ from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
-from pitviper.cli.options import SplitOption
-from pitviper.cli.outputs import files_of
+from pitviper.cli.options import files_of
 from pitviper.errors import InputError
 from pitviper.labels import formats
 from pitviper.labels.trackfile import read_tracks
@@ -27,7 +26,7 @@ def convert(
     out: Annotated[Path, Option(help="A file for mot and cvat; a new folder for yolo and coco.")],
     source: Annotated[Path | None, Option(help="The video or folder that was tracked. Only mot needs none.")] = None,
     thermal: Annotated[Path | None, Option(help="In place of --source, if thermal was tracked alone.")] = None,
-    split: SplitOption = None,
+    split: options.SplitOption = None,
     every: Annotated[int, Option(min=1, help="For yolo and coco: take one frame in this many.")] = 1,
     overwrite: options.OverwriteOption = False,
 ) -> None:

@@ -1,16 +1,34 @@
-"""`pitviper demo`."""
+"""`pitviper demo` and `pitviper bench`: the tracker at work on a rendered flight."""
 
+import tempfile
+import time
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
 import oslex
-from typer import Option
+from typer import Argument, Option
 
+from pitviper.cli import options
 from pitviper.cli.console import progress, say
+from pitviper.cli.prompts import parse_cues
 from pitviper.cli.track import track
 from pitviper.demo import flight
+from pitviper.errors import InputError
+from pitviper.evaluation.passes import exit_shares
+from pitviper.geometry import Box
+from pitviper.media.frame import Frame, size_of
+from pitviper.media.panels import as_shown
+from pitviper.media.reader import read
 from pitviper.media.writer import VideoWriter
 from pitviper.outputs import OutputFile, make_folder
+from pitviper.runtime.graphs import DEFAULT, locate
+from pitviper.runtime.manifest import read_manifest
+from pitviper.tracking.tracker import Model, Tracker, seconds_by_part
+
+ROUNDS = 5
+MOST_BYTES = 2**30
+"""Of the frames, which are decoded beforehand."""
 
 
 def demo(
@@ -21,19 +39,78 @@ def demo(
     clip, rows, video = out / "demo-flight.mp4", out / "demo-tracks.csv", out / "demo-tracked.mp4"
     make_folder(out)
     say("rendering a flight")
-    with (
-        OutputFile(clip, overwrite=True) as output,
-        VideoWriter(output.draft, flight.FPS) as film,
-        progress("frame", frames) as advance,
-    ):
-        for index, (image, box) in enumerate(flight.fly(frames)):
-            if index == 0:
-                start = "car=" + ",".join(f"{value:.0f}" for value in box)
-            film.write(image, index / flight.FPS)
-            advance(index + 1, "")
-    say(
-        oslex.join(
-            ["pitviper", "track", str(clip), "--box", start, "--out", str(rows), "--video", str(video), "--overwrite"]
-        )
-    )
+    with OutputFile(clip, overwrite=True) as output:
+        start = "car=" + ",".join(f"{value:.0f}" for value in _render(output.draft, frames))
+    command = ["pitviper", "track", clip, "--box", start, "--out", rows, "--video", video, "--overwrite"]
+    say(oslex.join([str(word) for word in command]))
     track(str(clip), box=[start], out=rows, video=video, overwrite=True)
+
+
+def bench(
+    source: Annotated[Path | None, Argument(help="A video or folder, with --box.", show_default="the demo")] = None,
+    box: Annotated[str | None, Option(metavar="X,Y,W,H", help="The target in the first frame.")] = None,
+    model: options.ModelOption = DEFAULT,
+    tau: options.TauOption = None,
+    threads: options.ThreadsOption = 1,
+    provider: options.ProviderOption = "cpu",
+    frames: Annotated[int, Option(min=2, help="How many frames to use.")] = 90,
+) -> None:
+    """Show where a frame's time goes on this machine."""
+    from pitviper.evaluation.processor import describe_processor  # slow to import, and only needed here
+
+    if (source is None) != (box is None):
+        raise InputError("give both a video and --box, or neither")
+    shared, manifest = Model(model, threads=threads, provider=provider), read_manifest(locate(model))
+    stages = len(manifest.stages)
+    quick, full = ("early exit", "full depth") if stages > 1 else ("narrow", "whole")
+    trackers = {quick: Tracker(shared, tau=tau)} if stages > 1 or manifest.narrow else {}
+    trackers[full] = Tracker(shared, tau=1)
+    with tempfile.TemporaryDirectory() as scratch:
+        video = source or Path(scratch, "flight.mp4")
+        start = _render(video, min(frames, flight.FRAMES), quiet=True) if box is None else parse_cues([box])[0].box
+        decoded, decoding = _decoded(video, frames)
+    rounds = [[_timed(tracker, decoded, start) for tracker in trackers.values()] for _ in range(ROUNDS)]
+    middles = [sorted(some, key=lambda one: one[0]["tracking"])[ROUNDS // 2] for some in zip(*rounds, strict=True)]
+
+    width, height = size_of(as_shown(decoded[0]))
+    print(describe_processor())
+    print(f"{model} on {provider}, threads: {threads}, {len(decoded)} frames of {width}x{height}")
+    print(f"\n{'ms a frame':16}" + "".join(f"{name:>12}" for name in trackers))
+    parts = "camera motion", "cropping", *(f"stage {1 + stage}" for stage in range(stages)), "templates", "the rest"
+    for part in (*parts, "tracking"):
+        label = f"  {part}" if part in parts else part
+        print(f"{label:16}" + "".join(f"{spent.get(part, 0):12.2f}" for spent, _ in middles))
+    print(f"{'frames/s':16}" + "".join(f"{1000 / spent['tracking']:12.0f}" for spent, _ in middles))
+    print(f"\ndecoding, on threads of its own: {decoding:.2f} ms a frame, {1000 / decoding:.0f} frames/s")
+    print(f"exits taken: {middles[0][1]}")
+
+
+def _render(path: Path, frames: int, quiet: bool = False) -> Box:
+    """Write the demo flight. Returns the car's box in its first frame."""
+    boxes = []
+    with VideoWriter(path, flight.FPS) as film, progress("frame", frames, quiet) as advance:
+        for index, (image, box) in enumerate(flight.fly(frames)):
+            film.write(image, index / flight.FPS)
+            boxes.append(box)
+            advance(index + 1, "")
+    return boxes[0]
+
+
+def _decoded(video: Path, count: int) -> tuple[list[Frame], float]:
+    """With the milliseconds that each takes when none is kept."""
+    with read(video) as reader:
+        began, sizes = time.perf_counter(), [as_shown(frame).nbytes for frame in islice(reader, count)]
+        seconds = time.perf_counter() - began
+        if len(sizes) < 2:
+            raise InputError(f"{video} must have at least two frames")
+        reader.seek(0)
+        return list(islice(reader, min(count, max(2, MOST_BYTES // max(sizes))))), 1000 * seconds / len(sizes)
+
+
+def _timed(tracker: Tracker, frames: list[Frame], box: Box) -> tuple[dict[str, float], str]:
+    """Milliseconds a frame, by part; and the exits taken."""
+    tracker.init(frames[0], box)
+    began, results = time.perf_counter(), [tracker.update(frame) for frame in frames[1:]]
+    whole, parts = time.perf_counter() - began, seconds_by_part(tracker)
+    parts |= {"the rest": whole - sum(parts.values()), "tracking": whole}
+    return {part: 1000 * seconds / len(results) for part, seconds in parts.items()}, exit_shares(results)

@@ -1,27 +1,33 @@
-"""`pitviper eval`."""
+"""`pitviper eval` and `pitviper vot`: scoring trackers on benchmarks."""
 
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from typer import Argument, Option
 
-from pitviper.cli import options, running
-from pitviper.cli.console import printable, say
-from pitviper.cli.extras import extra
+from pitviper.cli import options
+from pitviper.cli.console import printable, progress, say
+from pitviper.cli.options import extra
 from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
-from pitviper.errors import InputError, warn
+from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError, listed, warn
 from pitviper.evaluation.conventions import CONVENTIONS, find_convention
 from pitviper.evaluation.folders import find_entrants
+from pitviper.evaluation.runs import Run, plan_run
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
-from pitviper.outputs import output_folder
+from pitviper.evaluation.workers import shard, usable_cores, work
+from pitviper.outputs import make_folder, output_folder
 from pitviper.reports.tables import as_text
-from pitviper.runtime.graphs import DEFAULT
+from pitviper.runtime.graphs import DEFAULT, locate
+from pitviper.runtime.manifest import read_manifest
+from pitviper.tracking.tracker import Model, Tracker
 
 MAX_TRACKERS = 256
 
@@ -60,7 +66,7 @@ def evaluate(
     models = model or ([] if compare else [DEFAULT])
     if not models and (camera != "both" or provider != "cpu" or any(one is not None for one in (results, tau, shard))):
         raise InputError("--results, --camera, --tau, --provider and --shard are for a run: add --model")
-    part, rule = running.parse_shard(shard), None if convention is None else find_convention(convention)
+    part, rule = parse_shard(shard), None if convention is None else find_convention(convention)
     if report:
         with extra("eval", "--report"):
             from pitviper.reports.report import CREATOR, FILES, check_folder, write_report
@@ -76,7 +82,7 @@ def evaluate(
         if withheld and (compare or report):
             raise InputError(f"this split of {found.name} has no truth, and only its server can score it")
         entrants = [one for path in compare or [] for one in find_entrants(path, wanted, known)]
-        plans = running.plan(models, found, tau, provider, camera, results or Path("pitviper-results") / found.name)
+        plans = _plan_runs(models, found, tau, provider, camera, results or Path("pitviper-results") / found.name)
         names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in entrants]
         labels = _labels(names)
         with extra("eval", "a MATLAB file"):
@@ -86,7 +92,7 @@ def evaluate(
             draft = stack.enter_context(
                 output_folder(report, partial(_report_files, FILES, CREATOR), overwrite=overwrite)
             )
-        if not running.complete(plans, part, workers):
+        if not _complete(plans, part, workers):
             return None
         if withheld:
             return say(f"for {found.name}'s server, zip the sequences' folders in {plans[0].run.folder}")
@@ -143,3 +149,76 @@ def _noted() -> Iterator[list[str]]:
     with warnings.catch_warnings():
         warnings.showwarning = note  # type: ignore[assignment]
         yield notes
+
+
+class Plan(NamedTuple):
+    run: Run
+    sequences: list[Sequence]
+    """As the run's cameras see them."""
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    found = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", "1/1" if text is None else text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"--shard must be like 2/4, from 1/4 to 4/4, not {text}")
+    return int(found[1]), int(found[2])
+
+
+def _plan_runs(
+    models: list[str], benchmark: Benchmark, tau: float | None, provider: str, camera: options.Camera, results: Path
+) -> list[Plan]:
+    """A model that takes one camera at a time gets the visible one, where there are two."""
+    plans, paired = [], [bool(one.source and one.thermal) for one in benchmark.sequences]
+    for model in models:
+        own = None if camera == "both" else camera
+        if own is None and any(paired) and not read_manifest(locate(model)).paired_stages:
+            own = "visible"
+        seen = [
+            one.through(own) if own and (own == camera or both) else one
+            for one, both in zip(benchmark.sequences, paired, strict=True)
+        ]
+        plans.append(Plan(plan_run(model, tau, provider, own, results, benchmark.convention == "got10k"), seen))
+    return plans
+
+
+def _complete(plans: list[Plan], part: tuple[int, int], workers: int | None) -> bool:
+    """Track what is not there yet of one shard. Returns whether all the shards' results are there."""
+    wanting = {(run, one) for run, sequences in plans for one in sequences if not run.has(one)}
+    jobs = [(run, one) for run, sequences in plans for one in shard(sequences, *part) if (run, one) in wanting]
+    if jobs and not any(one.has_footage for _, one in jobs):
+        absent = next(path for path in (jobs[0][1].source, jobs[0][1].thermal) if path and not path.exists())
+        raise InputError(f"a model cannot run without footage, such as {absent}; --compare alone needs none")
+    for run, sequences in plans:
+        make_folder(run.folder)
+        kept = sum((run, one) not in wanting for one in sequences)
+        already = f", which has {kept} of {len(sequences)} already" if kept else ""
+        say(f"{run.name}: results in {run.folder}{already}")
+
+    failures = {}
+    with progress("sequence", len(jobs)) as advance, closing(work(jobs, workers or usable_cores())) as outcomes:
+        for count, done in enumerate(outcomes, 1):
+            for message in done.warnings:
+                warn(message)
+            if done.failure:
+                failures[done.name] = done.failure
+            advance(count, "")
+    if failures:
+        names = sorted(failures)
+        kept_too = "the other sequences are kept, for --sequence to score"
+        raise OSError(f"{listed(names)} failed, and {kept_too}; {names[0]}: {failures[names[0]]}")
+    if left := len(wanting) - len(jobs):
+        say(f"{left} sequences of other shards are left: copy their results here, and repeat the command to score")
+    return not left
+
+
+def vot(
+    model: options.ModelOption = DEFAULT,
+    camera: Annotated[options.Camera, Option(case_sensitive=False, help="The channels to ask for.")] = "visible",
+    tau: options.TauOption = None,
+    provider: options.ProviderOption = "cpu",
+) -> None:
+    """Let the VOT toolkit drive the tracker: this is the command for its trackers.ini."""
+    with extra("vot", "vot"):
+        from pitviper.adapters.vot import serve
+
+    serve(Tracker(Model(model, provider=provider), tau=tau), camera != "thermal", camera != "visible")

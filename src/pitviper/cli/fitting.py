@@ -1,28 +1,59 @@
-"""The part of `pitviper train` that a user watches: the steps, and then the model, its scores and its card."""
+"""The part of `pitviper train` that needs PyTorch: claiming the folder, the steps, and the model with its card."""
 
+import os
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 
+from torch import distributed
 from torch.utils.tensorboard import SummaryWriter
 
 from pitviper.cli.console import counted, progress, say
-from pitviper.cli.settings import Origin
 from pitviper.datasets.sources import MOST_HELD_VIDEOS, Source
-from pitviper.errors import counted_as
+from pitviper.errors import InputError, counted_as
 from pitviper.nets.catalogue import Settings
+from pitviper.outputs import check_distinct, check_replaceable, claim_folder, write_whole
 from pitviper.runtime.graphs import Graphs
 from pitviper.runtime.manifest import Precision, read_manifest, write_manifest
-from pitviper.training import card
+from pitviper.training import card, checkpoints, sheet
 from pitviper.training.agreement import mean_overlap
 from pitviper.training.assessment import Assessment
 from pitviper.training.batches import samples
 from pitviper.training.footage import Footage
 from pitviper.training.loop import Report, Run
-from pitviper.training.packaging import package
+from pitviper.training.origin import Origin
+from pitviper.training.packaging import model_files, package
 
 LOGS, LOG_STEPS = "tensorboard", 10
 SCORED_PAIRS = 300
+
+
+@contextmanager
+def claim_run(out: Path, models: list[Path], origin: Origin, overwrite: bool) -> Iterator[None]:
+    """Hold `out` for a run that writes these model folders. One with a checkpoint is left for `Run` to judge."""
+    if (
+        distributed.is_torchelastic_launched() and int(os.environ["RANK"]) > 0
+    ):  # under torchrun, only the first process writes
+        yield
+        return
+    inputs = [
+        *([origin.backbone] if origin.backbone else []),
+        *(model_files(origin.parent[0]) if origin.parent else []),
+    ]
+    with claim_folder(out):
+        for folder in models:
+            checkpoint, pairs = folder / checkpoints.FILE_NAME, folder / sheet.FILE_NAME
+            check_distinct([checkpoint, *model_files(folder)], inputs)
+            if checkpoint.exists():
+                continue
+            if model_files(folder) and not overwrite:
+                raise InputError(
+                    f"{folder} already holds a model: choose another --out, or replace it with --overwrite"
+                )
+            check_replaceable([folder / card.FILE_NAME, *([] if sheet.is_sheet(pairs) else [pairs])], overwrite)
+        yield
 
 
 def fit(run: Run, data: Footage, workers: int) -> None:
@@ -72,7 +103,7 @@ def finish(
     if calibration := assessment.calibration() if held else None:
         write_manifest(read_manifest(out).model_copy(update={"calibration": calibration}), out)
     text = card.card(run, sources, scores, precision, found, bool(calibration))
-    (out / card.FILE_NAME).write_text(text, encoding="utf-8")
+    write_whole(out / card.FILE_NAME, text.encode())
     print(scores or "nothing could be scored")
     say(f"wrote {out}, with its {card.FILE_NAME}. {card.CAVEAT}")
 

@@ -1,10 +1,14 @@
-"""Options that several commands share."""
+"""What the commands share: options, the files that they read, and the extras that they need."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from pitviper.errors import InputError
+from pitviper.media.images import list_images
 from pitviper.media.pairing import Split
 
 Camera = Literal["visible", "thermal", "both"]
@@ -59,3 +63,18 @@ CacheOption = Annotated[
     float, Option(min=0, max=10000, help="Gigabytes of decoded footage that each process and worker keeps.")
 ]
 FramesOption = Annotated[int, Option(min=2, help="The most frames of each sequence, which are held in memory.")]
+
+
+def files_of(*sources: Path | None) -> Iterator[Path]:
+    """The sources that were given, and the images of those that are folders."""
+    for path in filter(None, sources):
+        yield from list_images(path) if path.is_dir() else [path]
+
+
+@contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    """Around the imports that need it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(f'{purpose} needs {error.name}: in pitviper\'s folder, pip install ".[{name}]"') from error

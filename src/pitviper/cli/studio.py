@@ -10,12 +10,11 @@ from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import say
-from pitviper.cli.extras import extra
-from pitviper.cli.outputs import check_outputs, files_of
+from pitviper.cli.options import extra, files_of
 from pitviper.errors import InputError
 from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
-from pitviper.outputs import named
+from pitviper.outputs import check_outputs, named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
 from pitviper.tracking.tracker import Model, Tracker
 

@@ -1,6 +1,7 @@
 """`pitviper track`."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -12,22 +13,9 @@ import numpy as np
 from typer import Argument, Option, TyperException
 
 from pitviper.cli import options
-from pitviper.cli.boxes import parse_cues, parse_moment
-from pitviper.cli.console import say
-from pitviper.cli.options import (
-    AlignmentOption,
-    FpsOption,
-    ModelOption,
-    ProviderOption,
-    SplitOption,
-    TauOption,
-    ThermalFpsOption,
-    ThermalOffsetOption,
-    ThreadsOption,
-)
-from pitviper.cli.outputs import files_of
-from pitviper.cli.recording import record
-from pitviper.cli.span import span_of
+from pitviper.cli.console import progress, say
+from pitviper.cli.options import files_of
+from pitviper.cli.prompts import parse_cues, parse_moment, span_of
 from pitviper.errors import InputError, warn
 from pitviper.homography import Size, project_box
 from pitviper.labels.writers import STANDARD_OUTPUT, TrackWriter, VideoWriter
@@ -36,10 +24,10 @@ from pitviper.media.alignment import Alignment, as_alignment
 from pitviper.media.bars import inside_bars
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.panels import as_shown
-from pitviper.media.reader import TIMEOUT, read
+from pitviper.media.reader import TIMEOUT, Reader, read
 from pitviper.outputs import check_distinct, claim_numbered
 from pitviper.runtime.graphs import DEFAULT, locate
-from pitviper.tracking.cues import Cue, follow
+from pitviper.tracking.cues import Cue, Step, follow
 from pitviper.tracking.inputs import as_box
 from pitviper.tracking.tracker import Model, Tracker
 
@@ -71,18 +59,18 @@ def track(
     thermal: Annotated[
         str | None, Option(help="A thermal video, folder, TIFF or live source: grey, false colour, or raw 16-bit.")
     ] = None,
-    alignment: AlignmentOption = None,
+    alignment: options.AlignmentOption = None,
     thermal_boxes: Annotated[
         bool, Option("--thermal-boxes", help="Each --box is in the thermal picture's pixels, as at night.")
     ] = False,
-    split: SplitOption = None,
-    thermal_offset: ThermalOffsetOption = None,
-    thermal_fps: ThermalFpsOption = None,
-    model: ModelOption = DEFAULT,
-    tau: TauOption = None,
-    threads: ThreadsOption = 1,
-    provider: ProviderOption = "cpu",
-    fps: FpsOption = None,
+    split: options.SplitOption = None,
+    thermal_offset: options.ThermalOffsetOption = None,
+    thermal_fps: options.ThermalFpsOption = None,
+    model: options.ModelOption = DEFAULT,
+    tau: options.TauOption = None,
+    threads: options.ThreadsOption = 1,
+    provider: options.ProviderOption = "cpu",
+    fps: options.FpsOption = None,
     timeout: Annotated[float, Option(help="Seconds to wait for a live source's next picture.")] = TIMEOUT,
     quiet: Annotated[bool, Option("--quiet", help="No progress and no summary.")] = False,
     overwrite: options.OverwriteOption = False,
@@ -100,7 +88,6 @@ def track(
         raise InputError("--thermal-boxes needs --thermal or --split")
     shared, aligned = Model(model, threads=threads, provider=provider), as_alignment(alignment)
     make = partial(Tracker, shared, tau=tau, alignment=aligned)
-    make()
     with read(
         source,
         fps=fps,
@@ -115,16 +102,18 @@ def track(
         check_distinct(files, chain(files_of(*recordings, alignment), locate(model).iterdir()))
         frames, total = span_of(reader, cues, *moments)
         if (first := next(frames, None)) is None:
-            raise InputError(f"{leading} holds no frames" + " there" * any(moments + [cue.moment for cue in cues]))
+            limited = any(moments) or any(cue.moment for cue in cues)
+            raise InputError(f"{leading} holds no frames there" if limited else f"{leading} holds no frames")
         late = thermal and first.thermal is None and not reader.live
         late_size = _thermal_size(recordings[-1]) if late else None
         if split and not alignment:
             _check_halves(first)
         if thermal_boxes and first.image is not None:
             cues = _from_thermal(cues, aligned, late_size if first.thermal is None else size_of(first.thermal), first)
-        _check_boxes(cues, size_of(as_shown(first)), bool(split))  # one that is due later must not fail later
+        # A box or a camera that comes later is checked now, before anything is written.
+        _check_boxes(cues, size_of(as_shown(first)), bool(split))
         heat = np.zeros(late_size[::-1], np.uint8) if late_size else first.thermal
-        make().init(first.image, cues[0].box, thermal=heat)  # nor must the cameras
+        make().init(first.image, cues[0].box, thermal=heat)
         with ExitStack() as stack:
             name = Path("live" if reader.live else leading)
             rows = TrackWriter(out, overwrite=overwrite) if out else claim_numbered(name, "tracks", ".csv", TrackWriter)
@@ -139,7 +128,7 @@ def track(
             steps = follow(chain([first], frames if reader.live else decoded), cues, make)
             rows_on_screen = out == STANDARD_OUTPUT and sys.stdout.isatty()
             with _told_as_midway(), stack.pop_all():
-                summary = record(steps, reader, total, writers, quiet or rows_on_screen)
+                summary = _record(steps, reader, total, writers, quiet or rows_on_screen)
     if not quiet:
         written = [str(writer.path) for writer in writers if writer.path != STANDARD_OUTPUT]
         say(summary + (f"; wrote {' and '.join(written)}" if written else ""))
@@ -177,7 +166,8 @@ def _check_boxes(cues: list[Cue], size: Size, split: bool) -> None:
         for cue in cues:
             as_box(cue.box, *size)
     except InputError as error:
-        raise InputError(f"{error}{'; with --split, x counts from the left of its half' * split}") from error
+        hint = "; with --split, x counts from the left of its half" if split else ""
+        raise InputError(f"{error}{hint}") from error
 
 
 def _check_halves(frame: Frame) -> None:
@@ -185,3 +175,23 @@ def _check_halves(frame: Frame) -> None:
     visible, thermal = (np.array(inside_bars(half)) for half in (frame.image, frame.thermal) if half is not None)
     if np.abs(visible - thermal).max() > 0.02 * visible.max():
         warn("the halves have different black bars, so different views: see `pitviper align`")
+
+
+def _record(
+    steps: Iterator[Step], source: Reader, total: int | None, writers: list[TrackWriter | VideoWriter], quiet: bool
+) -> str:
+    """Write each step as it comes. Returns a summary."""
+    done, with_lost, began = 0, 0, time.perf_counter()
+    with progress("frame", total, quiet) as advance:
+        for frame, results in steps:
+            for writer in writers:
+                writer.write(frame, results)
+            done += 1
+            with_lost += any(result.lost for result in results.values())
+            advance(done, f"{done / (time.perf_counter() - began):.0f} frames/s{_dropped(source)}")
+    lost = f", with a target lost in {with_lost}" if with_lost else ""
+    return f"tracked {done} frames in {time.perf_counter() - began:.1f} s{lost}{_dropped(source)}"
+
+
+def _dropped(source: Reader) -> str:
+    return f", {source.dropped} dropped" if source.live else ""

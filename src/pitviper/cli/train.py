@@ -1,22 +1,23 @@
-"""`pitviper train`."""
+"""`pitviper train` and `pitviper export`: the commands that write a model folder."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import say
-from pitviper.cli.extras import extra
+from pitviper.cli.options import extra
 from pitviper.datasets.checks import survey
 from pitviper.datasets.sources import Source, hold_out
 from pitviper.errors import InputError, Problems, counted_as
-from pitviper.outputs import claim_folder
+from pitviper.outputs import output_folder
 from pitviper.runtime.graphs import locate
-from pitviper.runtime.manifest import Precision
+from pitviper.runtime.manifest import Precision, read_manifest
+from pitviper.runtime.providers import providers_for
 
 RECIPES = "the recipe's, or else"
+RELEASED = "hift-paper"
 
 
 def train(
@@ -61,37 +62,20 @@ def train(
     if steps and minutes:
         raise InputError("give --steps or --minutes, not both")
     with extra("train", "training"):
-        from pitviper.cli import fitting, settings
-        from pitviper.training import card, checkpoints, devices, footage, loop, packaging, peers, sheet
+        from pitviper.cli import fitting
+        from pitviper.training import checkpoints, devices, footage, loop, peers, sheet
+        from pitviper.training.origin import find_origin, find_recipe
 
-    checkpoint = out / checkpoints.FILE_NAME
-    if start is not None and locate(start).resolve() == out.resolve():
-        raise InputError(f"--out would overwrite the model given to --from, {start}")
-    wanted = settings.find_recipe(recipe, steps=steps, batch=batch, learning_rate=learning_rate)
-    origin = settings.find_origin(start, network or wanted.network, changes or [], backbone)
+    wanted = find_recipe(recipe, steps=steps, batch=batch, learning_rate=learning_rate)
+    origin = find_origin(start, network or wanted.network, changes or [], backbone)
 
-    with ExitStack() as claimed:
+    with fitting.claim_run(out, [out], origin, overwrite):
         with devices.claim(device, threads) as chosen:
             leads = peers.find_peers().rank == 0
-            if leads:
-                claimed.enter_context(claim_folder(out))
-            if (
-                not overwrite
-                and not checkpoint.exists()
-                and (packaging.model_files(out) or (out / card.FILE_NAME).exists())
-            ):
-                raise InputError(f"{out} already holds a model: choose another --out, or replace it with --overwrite")
             sources, scored = _read(folders, score, held, skip_bad, leads)
             data = footage.Footage(sources, origin.settings.target_side, cache)
-            plan = checkpoints.Plan(
-                wanted,
-                seed,
-                origin.name,
-                checkpoints.data_name(sources),
-                minutes,
-                checkpoints.data_fingerprint(sources),
-            )
-            run = loop.Run(origin.settings, origin.weights, plan, checkpoint, chosen, overwrite)
+            plan = checkpoints.Plan(wanted, seed, origin.name, minutes=minutes).with_data(sources)
+            run = loop.Run(origin.settings, origin.weights, plan, out / checkpoints.FILE_NAME, chosen, overwrite)
             batches = run.batches(data)
             if leads:
                 sheet.write_sheet(batches, out / sheet.FILE_NAME)
@@ -127,3 +111,42 @@ def _read(
         for source in some:
             tell(f"{verb} {source}")
     return sources, scored or kept
+
+
+def export(
+    model: Annotated[str, Argument(help=f"A shipped model's name, a model folder, or {RELEASED} with --checkpoint.")],
+    out: Annotated[Path, Option(help="The model folder to write.")],
+    checkpoint: Annotated[Path | None, Option(help="The HiFT authors' general_model.pth.")] = None,
+    precision: Annotated[Precision, Option(case_sensitive=False)] = "float32",
+    calibrate: Annotated[
+        list[Path] | None, Option(metavar="FOLDER", help="For int8: footage, as `train` takes it. Repeatable.")
+    ] = None,
+    provider: options.ProviderOption = "cpu",
+    overwrite: options.OverwriteOption = False,
+) -> None:
+    """Write a model folder from a model's weights or the HiFT authors' checkpoint, checked against PyTorch."""
+    providers_for(provider)
+    if checkpoint and model != RELEASED:
+        raise InputError(f"--checkpoint is for {RELEASED} only, not {model}")
+    if not checkpoint and model == RELEASED and not Path(model).is_dir():
+        raise InputError(f"{RELEASED} has no shipped weights: give the authors' general_model.pth as --checkpoint")
+    if (precision == "int8") != bool(calibrate):
+        raise InputError("--precision int8 and --calibrate go together: int8 takes its ranges from footage")
+    with extra("train", "export"):
+        from pitviper.nets import weights
+        from pitviper.nets.catalogue import Network
+        from pitviper.nets.hift.release import import_release
+        from pitviper.training import footage, packaging
+
+    network: Network
+    inherited: dict[str, object]
+    if checkpoint:
+        network, inherited = import_release(checkpoint), {}
+    else:
+        manifest, network = read_manifest(locate(model)), weights.load_network(locate(model) / weights.FILE_NAME)
+        inherited = packaging.heritage(manifest, network.settings, network.settings)
+    data = footage.Footage(survey(calibrate), network.settings.target_side) if calibrate else None
+    inputs = [checkpoint] if checkpoint else locate(model).iterdir()
+    with output_folder(out, packaging.model_files, overwrite=overwrite, inputs=inputs) as draft:
+        found = packaging.package(network, draft, inherited, precision, data, provider)
+    say(f"wrote {out}; on {provider}, {found}")

@@ -41,10 +41,10 @@ class _Fields(BaseModel):
 
 
 def as_line(kind: Kind, frame: int, target: str, result: Result) -> str:
-    time = None if result.time is None else round(result.time, 6)
+    time = None if result.time is None else round(float(result.time), 6)
     box = [round(float(value), 2) for value in result.box]
     name = as_text_cell(target) if kind == "csv" else target
-    row = frame, time, name, *box, round(result.score, 4), int(result.lost), result.depth
+    row = frame, time, name, *box, round(float(result.score), 4), int(result.lost), result.depth
     if kind == "jsonl":
         return json.dumps(dict(zip(COLUMNS, row, strict=True))) + "\n"
     csv.writer(line := io.StringIO(), lineterminator="\n").writerow(row)

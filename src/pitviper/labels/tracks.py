@@ -95,7 +95,7 @@ class Tracks:
             sides += corners
         corners.clip(0, size, out=corners)
         sides[:] = sides.clip(0, size) - corners
-        has_area = (sides > 0).all(1)
+        has_area = sides.min(axis=1) > 0
         return seen if has_area.all() else seen.where(has_area)
 
 

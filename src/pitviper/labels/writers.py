@@ -12,7 +12,7 @@ import numpy as np
 from pitviper.errors import InputError
 from pitviper.geometry import Pixels
 from pitviper.homography import Size
-from pitviper.labels.trackfile import HEADER, Kind, as_line
+from pitviper.labels.trackfile import HEADER, Kind, as_line, write_track_file
 from pitviper.media import writer
 from pitviper.media.alignment import AlignmentLike, as_alignment
 from pitviper.media.frame import DEFAULT_FPS, Frame
@@ -42,6 +42,10 @@ class _Writer:
     def _check_open(self) -> None:
         if self._closed:
             raise InputError(f"the writer of {self._path} is closed")
+
+    def close(self) -> None:
+        """Finish the file, as the end of a `with` block does."""
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
@@ -74,6 +78,7 @@ class TrackWriter(_Writer):
         piped = self._path == STANDARD_OUTPUT
         self._kind: Kind = "jsonl" if piped else KINDS[self._path.suffix.lower()]
         self._draft = None if piped else self._claim(overwrite)
+        self._open.push(self._write_header_if_empty)
 
     def write(self, frame: Frame | Pixels, results: Mapping[str, Result]) -> None:
         """Add a row for each target's result. Plain arrays are numbered from 0, in the order in which they come."""
@@ -88,6 +93,10 @@ class TrackWriter(_Writer):
                 text = HEADER + text if self._kind == "csv" else text
             self._put(text.encode())
         self._count += 1
+
+    def _write_header_if_empty(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._draft and self._count == 0 and error is None:
+            write_track_file(self._draft, self._kind, [])
 
     def _put(self, data: bytes) -> None:
         """All or nothing, so that a full disk leaves no half row."""

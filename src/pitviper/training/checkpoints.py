@@ -2,9 +2,9 @@
 
 import hashlib
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -40,13 +40,12 @@ class Plan:
     content: str = ""
     """Identifies the footage and its labels: see `data_fingerprint`."""
 
+    def with_data(self, sources: list[Source]) -> Self:
+        return replace(self, data=", ".join(source.name for source in sources), content=data_fingerprint(sources))
+
     def fixed(self) -> dict[str, object]:
         recipe = self.recipe.model_dump(mode="json", exclude=MAY_CHANGE)
         return {"seed": self.seed, "start": self.start, "data": self.data, "content": self.content} | recipe
-
-
-def data_name(sources: list[Source]) -> str:
-    return ", ".join(source.name for source in sources)
 
 
 def data_fingerprint(sources: list[Source]) -> str:
@@ -59,7 +58,7 @@ def data_fingerprint(sources: list[Source]) -> str:
         files: list[Path | None] = []
         for one in source.sequences:
             frames = one.first + one.stride * np.flatnonzero(one.present)
-            thermal_boxes = [] if one.thermal_truth is None else np.nan_to_num(one.thermal_truth)
+            thermal_boxes = np.empty(0) if one.thermal_truth is None else np.nan_to_num(one.thermal_truth)
             for numbers in (frames, one.truth[one.present], thermal_boxes):
                 digest.update(np.asarray(numbers, "<f8").tobytes())
             files += [one.source, one.thermal, one.alignment, one.masks_file if one.masks_file.exists() else None]

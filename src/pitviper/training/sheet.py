@@ -1,10 +1,12 @@
 """A picture of the first training pairs, to see that the boxes sit on their objects."""
 
+import io
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
 from pitviper.geometry import Box, Pixels
+from pitviper.outputs import write_whole
 from pitviper.training.batches import Batches
 from pitviper.training.cameras import Recording
 
@@ -13,6 +15,7 @@ LEGEND = (
     "Small: the template, and a later one. Large: where it is sought; no box means that it is absent. "
     "Blur, colours, pasting and made-up thermal are on purpose."
 )
+SIGNATURE = b"training pairs, by pitviper"
 COLUMNS, ROWS, TILE, GAP = 6, 6, 192, 8
 
 
@@ -28,7 +31,12 @@ def write_sheet(batches: Batches, path: Path) -> None:
         for row, (crops, box) in enumerate(zip(pair.templates, pair.template_boxes, strict=True)):
             sheet.paste(_tile(crops[camera], box, half), (x, y + row * half))
         sheet.paste(_tile(pair.search[camera], pair.box if pair.present else None, TILE), (x + half, y))
-    sheet.save(path, quality=90)
+    sheet.save(stream := io.BytesIO(), "JPEG", quality=90, comment=SIGNATURE)
+    write_whole(path, stream.getvalue())
+
+
+def is_sheet(path: Path) -> bool:
+    return path.is_file() and SIGNATURE in path.read_bytes()
 
 
 def _clear(pair: Recording) -> bool:

@@ -1,4 +1,4 @@
-"""`--from`, `--network`, `--set name=value` and `--recipe`: what to train and how, as people type it."""
+"""What a run starts from: the network, weights and recipe that `--from`, `--network`, `--set` and `--recipe` name."""
 
 import re
 from dataclasses import asdict
@@ -25,6 +25,7 @@ class Origin(NamedTuple):
     name: str
     inherited: dict[str, object]
     parent: tuple[Path, Settings] | None
+    backbone: Path | None = None
 
 
 def find_origin(start: str | None, name: str | None, changes: list[str], backbone: Path | None = None) -> Origin:
@@ -41,7 +42,7 @@ def find_origin(start: str | None, name: str | None, changes: list[str], backbon
         origin = Origin(settings, trained.state_dict(), folder.resolve().name, inherited, (folder, trained.settings))
     known = {**origin.weights, **(backbone_weights(backbone, origin.settings) if backbone else {})}
     names = filter(None, (origin.name, backbone.name if backbone else ""))
-    return origin._replace(weights=known, name=" and ".join(names) or "nothing")
+    return origin._replace(weights=known, name=" and ".join(names) or "nothing", backbone=backbone)
 
 
 def find_recipe(name: str | None, **options: float | None) -> Recipe:
