@@ -64,7 +64,7 @@ def test_a_name_is_held_by_one_run_and_default_names_pass_it_over():
             TrackWriter("a.tracks.csv", overwrite=True)
     with outputs.claim_folder(Path("set")), pytest.raises(InputError, match="another run"):
         output_folder(Path("set"), Path.iterdir).__enter__()
-    assert not list(Path().iterdir())
+    assert {path.name for path in Path().iterdir()} == {"a.tracks.csv", "a.tracks-2.csv"}
 
 
 def test_a_failure_leaves_the_earlier_file_and_names_it():
