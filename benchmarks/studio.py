@@ -43,9 +43,10 @@ def alone(video: Path, box: list[float]) -> tuple[float, float]:
 def watched(person: Person, box: list[float]) -> float:
     person.goes_to(0)
     person.draws(*box)
+    person.patient = False
     person.page.keyboard.press("t")
     began = time.perf_counter()
-    while (done := person.state()["targets"][0]["keys"][0]["forward"]["known"]) < FRAMES:
+    while (done := person.state()["targets"][0]["keyframes"][0]["forward"]["done"]) < FRAMES:
         person.page.wait_for_timeout(1000)
     return done / (time.perf_counter() - began)
 
@@ -62,7 +63,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         tab, began = browser.new_page(viewport=LAPTOP), time.perf_counter()
         with served(video, "--work", Path(scratch) / "work.json") as (address, process):
-            person = Person(browser, address, tab)
+            person = Person(tab, address)
             print(f"first frame: {time.perf_counter() - began:.2f} s after the command")
             while not (facts := person.state()["video"])["counted"]:
                 person.page.wait_for_timeout(50)

@@ -1,16 +1,25 @@
-"""The studio as a process of its own, and its page in Chromium."""
+"""The studio as a process of its own, and a person at its page in Chromium, with real keys and a real pointer."""
 
-import re
 import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 LAPTOP = {"width": 1366, "height": 768}
+CATCH_UP = """async tracked => {
+    const [main, {store, sync, render}, {show}] = await Promise.all(
+        ['./main.js', './store.js', './player.js'].map(name => import(name)));
+    await main.commandsDone();
+    for (await sync(); tracked && store.state.busy; await sync()) await new Promise(on => setTimeout(on, 50));
+    await show();
+    render();
+    return store.state;
+}"""
 expect.set_options(timeout=30_000)
 
 
@@ -32,76 +41,111 @@ def chromium():
 
 
 class Person:
-    """At the page. Points and boxes are in pixels of the picture."""
+    """Points and boxes are in pixels of the picture. After each act, the person waits until the page has caught up.
 
-    def __init__(self, browser, address, page=None, **screen):
-        self.page, self.faults = page or browser.new_page(**{"viewport": LAPTOP} | screen), []
-        self.page.on("pageerror", lambda error: self.faults.append(error))
-        self.page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
-        self.page.on("request", lambda sent: sent.url.startswith((address, "data:")) or self.faults.append(sent.url))
-        self.page.goto(address)
+    One who is `patient` also waits until tracking has ended.
+    """
+
+    def __init__(self, page, address):
+        self.page, self.faults, self.patient = page, [], True
+        page.on("pageerror", lambda error: self.faults.append(error))
+        page.on("dialog", lambda dialog: (self.faults.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda sent: sent.url.startswith((address, "data:")) or self.faults.append(sent.url))
+        page.goto(address)
         self.sees(0)
+
+    def state(self):
+        return self.page.evaluate(CATCH_UP, self.patient)
+
+    def drawn(self):
+        """The drawn boxes, by target's name and frame."""
+        return {(one["name"], key["frame"]): key["box"] for one in self.state()["targets"] for key in one["keyframes"]}
 
     def sees(self, frame):
         expect(self.page.locator("#left")).to_have_attribute("data-frame", str(frame))
 
+    def reads(self, selector, text):
+        expect(self.page.locator(selector)).to_be_visible()
+        expect(self.page.locator(selector)).to_contain_text(text)
+
+    def chosen(self):
+        return next((field.input_value() for field in self.page.locator(".chosen input").all()), None)
+
+    def presses(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+        self.state()
+
+    def types(self, text):
+        """And then Enter."""
+        self.page.keyboard.type(text)
+        self.presses("Enter")
+
+    def clicks(self, selector, **how):
+        self.page.click(selector, **how)
+        self.state()
+
+    def taps(self, selector, **how):
+        self.page.tap(selector, **how)
+        self.state()
+
     def goes_to(self, frame):
-        self.page.fill("#frame", str(frame))
-        self.page.press("#frame", "Enter")
+        self.page.click("#frame")
+        self.types(str(frame))
         self.sees(frame)
 
-    def place(self, x, y, side="#left"):
-        expect(self.page.locator(side)).to_have_attribute(
-            "data-look", re.compile("main" if side == "#left" else "thermal")
-        )
-        self.page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-        pane = self.page.locator(side)
-        (left, top), scale = map(float, pane.get_attribute("data-origin").split(",")), pane.get_attribute("data-scale")
-        corner = pane.bounding_box()
-        return corner["x"] + left + x * float(scale), corner["y"] + top + y * float(scale)
+    def names(self, name):
+        self.page.click(".chosen input")
+        self.presses("Control+a")
+        self.types(name)
 
-    def drags(self, start, end):
-        start, end = self.place(*start), self.place(*end)
-        with self.acting():
-            self.page.mouse.move(*start)
-            self.page.mouse.down()
-            self.page.mouse.move(*end, steps=3)
-            self.page.mouse.up()
+    def place(self, x, y, side="#left"):
+        """Where a point of the picture is in the window."""
+        corner, pane = self.page.eval_on_selector(side, "pane => [pane.getBoundingClientRect(), {...pane.dataset}]")
+        (left, top), scale = map(float, pane["origin"].split(",")), float(pane["scale"])
+        return corner["x"] + left + x * scale, corner["y"] + top + y * scale
+
+    def points_at(self, x, y, side="#left"):
+        self.page.mouse.click(*self.place(x, y, side))
+        self.state()
+
+    def drags(self, start, end, side="#left"):
+        self.drags_on_screen(self.place(*start, side), self.place(*end, side))
+
+    def drags_on_screen(self, start, end):
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=2)
+        self.page.mouse.up()
+        self.state()
 
     def draws(self, x, y, w, h):
-        self.page.keyboard.down("Shift")
         self.drags((x, y), (x + w, y + h))
-        self.page.keyboard.up("Shift")
 
-    @contextmanager
-    def acting(self):
-        """Then waits until all is tracked and shown."""
-        with self.page.expect_response("**/api/action"):
-            yield
-        while self.state()["busy"]:
-            self.page.wait_for_timeout(100)
-        self.page.evaluate("import('./server.js').then(server => server.sync())")
-        expect(self.page.locator("#stop")).to_be_disabled()
+    def swipes(self, start, end):
+        """With one finger."""
+        screen = self.page.context.new_cdp_session(self.page)
+        start, end = self.place(*start), self.place(*end)
+        for kind, points in (("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])):
+            screen.send(
+                "Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y} for x, y in points]}
+            )
+        self.state()
 
-    def presses(self, key):
-        with self.acting():
-            self.page.keyboard.press(key)
+    def downloads(self, folder, press=None):
+        """What the export dialog offers. Returns its path, and unpacks a zip file."""
+        expect(self.page.locator("#outcome a")).to_be_visible()
+        with self.page.expect_download() as download:
+            (press or self.page.click)("#outcome a")
+        download.value.save_as(path := Path(folder) / "downloads" / download.value.suggested_filename)
+        if path.suffix != ".zip":
+            return path
+        shutil.unpack_archive(path, path.parent)
+        return path.with_suffix("")
 
-    def names(self, name):
-        with self.acting():
-            self.page.locator(".chosen input").fill(name)
-            self.page.keyboard.press("Enter")
-
-    def state(self):
-        return self.page.request.get(self.page.url + "api/state").json()
-
-    def exports(self, kind):
-        """Returns the path that was written."""
-        self.page.keyboard.press("e")
-        with self.acting():
-            self.page.click(f"[data-kind={kind}]")
-        while not (export := self.state()["export"])["done"]:
-            self.page.wait_for_timeout(50)
-        expect(self.page.locator("#outcome p")).to_contain_text(f"Written to {export['path']}")
-        self.page.keyboard.press("Escape")
-        return export["path"]
+    def exports(self, kind, folder):
+        self.clicks("#show-exports")
+        self.clicks(f"[data-kind={kind}]")
+        path = self.downloads(folder)
+        self.presses("Escape")
+        return path

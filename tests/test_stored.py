@@ -36,12 +36,28 @@ def test_an_alignment():
     assert matrix @ (10, 20, 1) == pytest.approx((40 + 90, 80 - 30, 1))
 
 
-def test_a_studio_file():
-    work = pytest.importorskip("pitviper.studio.saved").WorkFile(STORED / "studio.json", (1280, 720), 12).read()
-    (target,) = work.targets
-    assert (target.name, target.absent, work.matches) == ("car", ((9, 10),), ((100, 200, 50, 100),))
-    assert {frame: mark.x for frame, mark in target.marks().items() if frame < 5} == {1: 245, 2: 251, 3: 254, 4: 257}
-    assert target.keys[0].forward.reach == 6
+def studio_file(path):
+    """As opened with the footage that the sample of format 2 names."""
+    workfile = pytest.importorskip("pitviper.studio.workfile")
+    video, thermal = "5f1d0c7be2a94c3e8d6b7a1f09e4c2d8", "a3c91e57d04b4f6a9e28c1b7d5f30e64"
+    return workfile.WorkFile(path, workfile.Identity((1280, 720), 12, video, thermal))
+
+
+def test_a_studio_file_of_format_1_is_whole_also_when_saved_again(tmp_path):
+    studio_file(tmp_path / "again.json").write(first := studio_file(STORED / "studio.json").read())
+    for project in (first, studio_file(tmp_path / "again.json").read()):
+        (target,) = project.targets
+        assert (target.name, target.absent, project.matches) == ("car", ((9, 10),), ((100, 200, 50, 100),))
+        assert {frame: sample.x for frame, sample in target.samples().items()} == {1: 245, 2: 251, 3: 254, 4: 257}
+        assert target.keyframes[0].forward.length == 6
+
+
+def test_a_studio_file_of_format_2():
+    project = studio_file(STORED.with_name("2") / "studio.json").read()
+    (target,) = project.targets
+    assert (target.id, target.colour, project.matches[1]) == (1798596000000000, 3, (900, 600, 450, 300))
+    assert {frame: sample.x for frame, sample in target.samples().items()} == {1: 245, 2: 251, 4: 257, 5: 262}
+    assert (target.keyframes[0].last, list(target.outdated_samples())) == (8, [5])
 
 
 def test_a_recipe():

@@ -1,9 +1,14 @@
-"""The studio behind its page: what edits do, what is kept, and who is let in."""
+"""The studio behind its page: what edits do, what is kept, what is exported, and who is let in."""
 
+import errno
+import io
 import json
 import shutil
+import socket
 import threading
 import time
+import zipfile
+from functools import cache
 
 import numpy as np
 import pytest
@@ -14,169 +19,457 @@ pytest.importorskip("fastapi")
 
 from fastapi.testclient import TestClient
 
-from pitviper import InputError, Model, Tracker, read
+from pitviper import Box, InputError, Model, Reader, Result, Tracker, read
 from pitviper.cli import run
 from pitviper.datasets.exported import find_exported
 from pitviper.errors import Problems
 from pitviper.media.alignment import Alignment
-from pitviper.studio import edits
-from pitviper.studio.actions import Action
-from pitviper.studio.app import make_app
-from pitviper.studio.recording import Recording, Reel
-from pitviper.studio.server import Studio
-from pitviper.studio.work import Mark, Target
+from pitviper.media.overlay import COLOURS
+from pitviper.media.writer import VideoWriter
+from pitviper.studio import project as edits
+from pitviper.studio.actions import Action, Studio
+from pitviper.studio.exporting import NAMES
+from pitviper.studio.footage import FrameCache, Recording
+from pitviper.studio.project import Project, Sample, Target
+from pitviper.studio.server import make_app
+from pitviper.studio.workfile import WorkFile
 
-MARK, FRAMES = Mark(1, 1, 9, 9, 1, False, 0, 0), 12
+FRAMES, BOX, OTHER = 12, (100, 120, 50, 40), (260, 220, 60, 50)
+SAMPLE = Sample(1, 1, 9, 9, 1, False, 0, 0)
+MATCHES = ((10, 10, 20, 10), (300, 200, 310, 200))
+shipped_model = cache(Model)
+
+
+def write_film(path, images):
+    with VideoWriter(path, 30) as film:
+        for index, image in enumerate(images):
+            film.write(np.ascontiguousarray(image), index / 30)
+    return path
+
+
+class Bench:
+    """Starts studios on one work file. Unless `real` is set, their tracker only moves a box by a pixel a frame.
+
+    It notes each frame in `tracked`, and loses the target in the frames in `lost`.
+    At frame `hold_at`, it fails if `failing` is set, and otherwise waits for `release`.
+    """
+
+    def __init__(self, recording, folder):
+        self.recording, self.work, self.exports = recording, folder / "work.json", folder / "out"
+        self.real, self.failing, self.hold_at, self.lost, self.tracked = False, False, None, set(), []
+        self.held, self._released = threading.Event(), threading.Event()
+        self.release = self._released.set
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.release()
+
+    def start(self, recording=None):
+        frames = FrameCache(recording or self.recording)
+        frames.count_frames()
+        self.studio = Studio(frames, Alignment(), self._tracker, [], self.work, self.exports)
+        return self.studio
+
+    def _tracker(self, alignment):
+        return Tracker(shipped_model(), alignment=alignment) if self.real else Scripted(self)
+
+    def passes(self, frame):
+        if frame == self.hold_at:
+            self.held.set()
+            if self.failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            self._released.wait()
+        self.tracked.append(frame)
+
+    @property
+    def project(self):
+        return self.studio.history.project
+
+    def samples(self, place=0):
+        return self.project.targets[place].samples()
+
+    def saved_samples(self):
+        return WorkFile(self.work, self.studio.frames.identity).read().targets[0].samples()
+
+    def begin(self, what, **more):
+        """An action on the first target, unless it names another. Returns what the page is to say."""
+        first = self.project.targets[0].id if self.project.targets else 0
+        note = self.studio.act(Action(do=what, **{"target": first} | more))
+        return note and note.text
+
+    def wait(self):
+        while self.studio.worker.busy or not getattr(self.studio.exporter.last, "done", True):
+            time.sleep(0.005)
+
+    def do(self, what, **more):
+        """Returns the first target's samples, once all is tracked and saved."""
+        self.begin(what, **more)
+        self.wait()
+        return self.samples()
+
+    def export(self, kind):
+        self.do("export", kind=kind)
+        assert self.studio.exporter.last.failure is None
+        return self.studio.exporter.download()
+
+    def page(self, token=None, host="localhost:8765"):
+        return TestClient(make_app(self.studio, token), f"http://{host}")
+
+
+class Scripted:
+    templates, score_map = (), None
+
+    def __init__(self, bench):
+        self._bench = bench
+
+    def init(self, frame, box, time):
+        self._box = Box(*box)
+
+    def update(self, frame, time):
+        self._bench.passes(frame.index)
+        self._box, lost = self._box._replace(x=self._box.x + 1), frame.index in self._bench.lost
+        return Result(box=self._box, score=0.2 if lost else 0.9, lost=lost, depth=1)
+
+
+@pytest.fixture(scope="module")
+def film(flown, tmp_path_factory):
+    return write_film(tmp_path_factory.mktemp("film") / "flight.mp4", [one[300:660, :640] for one in flown[0][:FRAMES]])
+
+
+@pytest.fixture(scope="module")
+def another_film(flown, tmp_path_factory):
+    """Of the same name, size and length."""
+    return write_film(tmp_path_factory.mktemp("film") / "flight.mp4", [one[:360, :640] for one in flown[0][:FRAMES]])
 
 
 @pytest.fixture
-def opened(clip, tmp_path):
-    """Opens a studio; `tracked` counts the frames that its trackers see."""
-    model = Model()
-
-    class Counting(Tracker):
-        def update(self, frame, **more):
-            start.tracked.append(frame.index)
-            return super().update(frame, **more)
-
-    def start(recording=None):
-        studio = Studio(
-            Reel(recording or Recording(clip)),
-            Alignment(),
-            lambda _: Counting(model),
-            [],
-            tmp_path / "w.json",
-            tmp_path / "out",
-        )
-        studio.actions.reel.count_frames()
-        return studio
-
-    start.tracked = []
-    return start
+def bench(film, tmp_path):
+    with Bench(Recording(film), tmp_path) as bench:
+        bench.start()
+        yield bench
 
 
-def do(studio, what, **more):
-    """On the first target. Returns its marks, once all is tracked and saved."""
-    desk = studio.actions.desk
-    studio.actions(Action(do=what, target=desk.work.targets[0].serial if desk.work.targets else 0, **more))
-    while studio.worker.job():
-        time.sleep(0.01)
-    desk.save()
-    return desk.work.targets[0].marks()
+@pytest.fixture
+def tracked(bench):
+    """With one target, drawn in frame 0 and tracked."""
+    bench.do("draw", box=BOX)
+    bench.do("forward")
+    bench.tracked.clear()
+    return bench
 
 
-def test_a_correction_tracks_again_only_up_to_the_next_one_and_undoing_tracks_nothing(opened, flown):
-    studio = opened()
-    do(studio, "draw", box=flown[1][0])
-    do(studio, "forward")
-    before = do(studio, "draw", frame=8, box=flown[1][8])
-    opened.tracked.clear()
-    after = do(studio, "draw", frame=3, box=flown[1][3])
+def test_a_correction_tracks_again_only_up_to_the_next_one_and_undoing_tracks_nothing(tracked):
+    before = tracked.do("draw", frame=8, box=BOX)
+    tracked.tracked.clear()
+    after = tracked.do("draw", frame=3, box=OTHER)
     assert [frame for frame in range(FRAMES) if after[frame] != before[frame]] == [3, 4, 5, 6, 7]
-    assert (do(studio, "undo"), do(studio, "redo"), do(studio, "erase", frame=3)) == (before, after, before)
-    assert opened.tracked == [4, 5, 6, 7]
+    assert (tracked.do("undo"), tracked.do("redo"), tracked.do("erase", frame=3)) == (before, after, before)
+    assert tracked.tracked == [4, 5, 6, 7]
 
 
-def test_tracking_goes_on_after_a_restart_as_if_unbroken(opened, flown, tmp_path):
-    do(studio := opened(), "draw", box=flown[1][0])
-    whole = do(studio, "forward")
-    with studio.actions.desk.changed:  # its worker may still be saving
-        studio.actions.desk.save()
-        saved = json.loads((tmp_path / "w.json").read_text())
-        del saved["targets"][0]["keys"][0]["forward"][5:]
-        (tmp_path / "w.json").write_text(json.dumps(saved))
-    with pytest.raises(InputError, match="changed by another studio"):
-        do(studio, "rename", name="late")
-    assert "another studio" in client(studio).get("/api/state").json()["unsaved"]
-    assert do(opened(), "forward") == whole
+@pytest.mark.parametrize("playhead", [0, 5, FRAMES - 1])
+def test_track_fills_every_targets_gaps_in_both_directions(bench, playhead):
+    for frame in (5, 0, FRAMES - 1):
+        bench.do("draw", target=0, frame=frame, box=BOX)
+    bench.do("draw", frame=8, box=OTHER)
+    bench.do("forward", frame=playhead)
+    assert [list(bench.samples(place)) for place in range(3)] == [list(range(FRAMES))] * 3
+    assert bench.begin("forward") == "every frame is tracked already"
 
 
-def test_what_was_still_to_be_tracked_at_a_kill_is_tracked_after_it(opened, flown):
-    do(studio := opened(), "draw", box=flown[1][0])
-    whole, desk = do(studio, "forward"), studio.actions.desk
-    desk.file.write(edits.untracked(desk.work))
-    assert do(opened(), "rename", name="again") == whole
+def test_targets_share_one_pass_over_the_video(bench):
+    for frame in (0, 0, 9):
+        bench.do("draw", target=0, frame=frame, box=BOX)
+    bench.do("forward")
+    assert bench.tracked == [*sorted([*range(1, FRAMES), *range(1, FRAMES), 10, 11]), *range(8, -1, -1)]
+
+
+def test_after_a_stop_old_boxes_outlive_a_restart_until_track_replaces_them(tracked):
+    before, tracked.hold_at = tracked.samples(), 6
+    assert tracked.begin("draw", frame=3, box=OTHER) == "tracking 8 boxes again"
+    tracked.held.wait()
+    tracked.begin("stop")
+    tracked.release()
+    tracked.wait()
+    tracked.start()
+    assert [frame for frame in range(FRAMES) if tracked.samples()[frame] != before[frame]] == [3, 4, 5]
+    assert [sample.x for sample in tracked.do("forward").values()] == [100, 101, 102, *range(260, 269)]
+    assert json.loads(tracked.work.read_text())["targets"][0]["outdated"] == {}
+
+
+def test_undo_after_a_stop_starts_no_tracking(bench):
+    bench.do("draw", box=BOX)
+    bench.hold_at = 6
+    bench.begin("forward")
+    bench.held.wait()
+    bench.begin("draw", frame=3, box=OTHER)
+    bench.begin("stop")
+    bench.release()
+    bench.wait()
+    assert [sample.x for sample in bench.do("undo").values()] == [*range(100, 106)]
+    assert bench.tracked == [1, 2, 3, 4, 5, 6]
+    assert bench.begin("undo") == "removed 5 boxes"
+
+
+def test_the_real_tracker_goes_on_after_a_restart_as_if_unbroken(bench):
+    bench.real = True
+    bench.do("draw", box=(251, 170, 73, 59))
+    whole, saved = bench.do("forward"), json.loads(bench.work.read_text())
+    del saved["targets"][0]["keys"][0]["forward"][5:]
+    bench.work.write_text(json.dumps(saved))
+    with pytest.raises(InputError, match="another studio"):
+        bench.do("rename", name="late")
+    assert "another studio" in bench.studio.state()["unsaved"]
+    bench.start()
+    assert bench.do("forward") == whole
+
+
+def test_what_was_still_to_be_tracked_at_a_kill_is_tracked_after_it(tracked):
+    whole, saved = tracked.samples(), json.loads(tracked.work.read_text())
+    saved["targets"][0]["keys"][0] |= {"forward": [], "waiting": [FRAMES - 1, 0]}
+    tracked.work.write_text(json.dumps(saved))
+    tracked.start()
+    tracked.wait()
+    assert tracked.saved_samples() == whole
+
+
+def test_everything_can_be_tracked_again(tracked):
+    assert tracked.samples() == tracked.do("again")
+    assert tracked.tracked == [*range(1, FRAMES)]
 
 
 def test_tracking_back_ends_at_an_absence():
-    target = edits.with_absence(edits.drawn(edits.drawn(Target("a"), 0, MARK), 10, MARK), (3, 6))
-    assert edits.backward(target, 10).keys[1].backward.reach == 3
+    target = edits.mark_absent(edits.draw(edits.draw(Target("a"), 0, SAMPLE), 10, SAMPLE), 3, 6)
+    assert edits.track_back(target, 10).keyframes[1].first == 7
 
 
-def test_an_absent_target_does_not_cost_a_detector_the_frame(opened, flown):
-    do(studio := opened(), "draw", box=flown[1][0])
-    do(studio, "forward")
-    do(studio, "absent", frame=2, other=5)
-    studio.actions(Action(do="draw", frame=3, box=(9, 9, 40, 40)))
-    do(studio, "export", kind="yolo")
-    while not (export := studio.actions.exporter.last).done:
-        time.sleep(0.01)
-    assert export.text == "pictures: 9" and (export.path / "labels/train/frame_000003.txt").read_text().count("\n") == 1
+def test_damaged_frames_get_no_box_and_shift_no_other(bench, monkeypatch, film):
+    """The reader is mocked, to pass over three frames as it does over damaged ones."""
+    following = Reader.__next__
+
+    def skipping(reader):
+        frame = following(reader)
+        return skipping(reader) if frame.index in (2, 8, FRAMES - 1) else frame
+
+    monkeypatch.setattr(Reader, "__next__", skipping)
+    bench.start(Recording(film, film, thermal_offset=0.0))
+    with pytest.raises(InputError, match="frame 8 is damaged"):
+        bench.do("draw", frame=8, box=BOX)
+    bench.do("draw", frame=5, box=BOX)
+    whole = bench.do("forward")
+    assert {frame: round(one.time * 30) for frame, one in whole.items()} == {n: n for n in (0, 1, 3, 4, 5, 6, 7, 9, 10)}
+    assert bench.saved_samples() == whole and bench.studio.worker.failure is None
+    folder = bench.export("training")
+    monkeypatch.undo()
+    assert len(list(read(folder / "video.mp4"))) == 11
 
 
-def test_a_failure_while_tracking_is_told_and_stops_it(opened, flown):
-    do(studio := opened(), "draw", box=flown[1][0])
-    studio.actions.reel.count = 20
-    assert len(do(studio, "forward")) == FRAMES
-    assert studio.worker.failure[1] == "tracking stopped: the video ends before frame 19"
+STEPS = st.sampled_from(["draw", "erase", "track", "back", "again", "stop"])
 
 
-@given(st.lists(st.tuples(st.sampled_from(["draw", "erase", "forward", "backward"]), st.integers(0, FRAMES - 1))))
-def test_legs_never_cross_a_drawn_box_or_leave_the_video(steps):
-    target = edits.drawn(Target("a"), 5, MARK)
-    for what, frame in steps:
-        covered = set(target.marks())
+@given(st.lists(st.tuples(STEPS, st.integers(0, FRAMES - 1), st.integers(0, FRAMES)), min_size=8))
+def test_only_deleting_removes_a_box_however_far_tracking_has_come(steps):
+    target = edits.draw(Target("a"), 5, SAMPLE)
+    for what, frame, progress in steps:
+        before = target
         try:
-            more = {"draw": [MARK], "forward": [FRAMES]}.get(what, [])
-            target = {"draw": edits.drawn, "erase": edits.erased}.get(what, getattr(edits, what, None))(
-                target, frame, *more
-            )
+            match what:
+                case "draw":
+                    target = edits.draw(target, frame, SAMPLE)
+                case "erase":
+                    target = edits.erase(target, frame)
+                case "track":
+                    target = target.with_keyframes(*edits.without_gaps(target, FRAMES))
+                case "back":
+                    target = edits.track_back(target, frame)
+                case _:
+                    (target,) = (edits.track_again if what == "again" else edits.stop)(Project((target,))).targets
         except InputError:
             continue
-        bounds = [-1, *(key.frame for key in target.keys), FRAMES]
-        for low, key, high in zip(bounds, target.keys, bounds[2:], strict=False):
-            assert low < key.frame - key.backward.reach and key.frame + key.forward.reach < high
-            for leg, _ in key.legs():
-                leg.run.marks += [MARK] * (leg.reach - leg.known)
-        assert what == "erase" or covered <= set(target.marks())
-        assert what != "forward" or set(range(frame, FRAMES)) <= set(target.marks())
+        bounds = [-1, *(keyframe.frame for keyframe in target.keyframes), FRAMES]
+        for low, keyframe, high in zip(bounds, target.keyframes, bounds[2:], strict=False):
+            assert low < keyframe.first and keyframe.last < high
+        gone = before.samples().keys() - target.samples().keys() - before.absent_frames()
+        assert what == "erase" or not gone
+        assert edits.count_changes(Project((before,)), Project((target,)))[0] >= len(gone)
+        assert what == "draw" or {one.frame for one in target.keyframes} <= {one.frame for one in before.keyframes}
+        planned = {frame for keyframe in target.keyframes for frame in range(keyframe.first, keyframe.last + 1)}
+        assert what != "track" or not target.keyframes or planned | target.absent_frames() == set(range(FRAMES))
+        for segment in target.segments():
+            segment.run.length = max(segment.run.length, min(segment.length, progress))
+            segment.run.samples |= dict.fromkeys(segment.frames(segment.run.length), SAMPLE._replace(depth=1))
 
 
-def test_any_frame_is_the_one_that_reading_through_gives(clip):
-    reel, frames = Reel(Recording(clip)), list(read(clip))
+def test_work_opens_only_with_the_video_that_it_was_made_from(tracked, film, another_film, tmp_path):
+    whole, saved = tracked.samples(), tracked.work.read_bytes()
+    with pytest.raises(InputError, match="made from another video"):
+        tracked.start(Recording(another_film))
+    assert tracked.work.read_bytes() == saved
+    tracked.start(Recording(shutil.copy(film, tmp_path / "renamed.mp4")))
+    assert tracked.samples() == whole
+
+
+def test_points_are_kept_for_each_thermal_file(bench, film, another_film):
+    bench.start(Recording(film, film))
+    bench.do("draw", box=BOX)
+    bench.do("align", matches=MATCHES)
+    for recording, name in ((Recording(film, another_film), "other"), (Recording(film), "none")):
+        bench.start(recording)
+        assert bench.project.matches == ()
+        bench.do("rename", name=name)
+    bench.start(Recording(film, film))
+    with pytest.raises(InputError, match="at least two points"):
+        bench.do("align")
+    assert (bench.project.matches, bench.project.targets[0].name) == (MATCHES, "none")
+
+
+def test_points_of_format_1_go_to_the_first_thermal_file_that_is_opened_with_them(bench, film, another_film):
+    bench.work.write_text(json.dumps({"format": 1, "size": [640, 360], "matches": MATCHES}))
+    for thermal, expected in ((None, MATCHES), (film, MATCHES), (another_film, ()), (film, MATCHES)):
+        bench.start(Recording(film, thermal))
+        assert bench.project.matches == expected
+        bench.do("draw", target=0, box=BOX)
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        ("{", "not a valid studio file"),
+        ('{"format": 3}', "newer pitviper"),
+        ('{"size": [640, 480]}', "of a 640x480 video"),
+        ('{"size": [640, 360], "frames": 30}', "of 30 frames, not 12"),
+        ('{"size": [640, 360], "video": "0123"}', "made from another video"),
+        ('{"size": [640, 360], "targets": [{"name": "a"}, {"name": "a"}]}', "cannot both be called a"),
+        ('{"size": [640, 360], "targets": [{"name": "a", "id": 2}, {"name": "b"}]}', "the same id"),
+        (
+            '{"size": [640, 360], "targets": [{"name": "a", "keys": [{"frame": 0, "mark": [1,1,-9,9,1,false,0,0]}]}]}',
+            "size",
+        ),
+    ],
+)
+def test_a_file_that_does_not_fit_is_refused_and_left_alone(film, tmp_path, capsys, saved, message):
+    video = shutil.copy(film, tmp_path)
+    (tmp_path / "flight.mp4.studio.json").write_text(saved)
+    assert run(["studio", video, "--no-browser"]) == 2
+    assert message in capsys.readouterr().err and (tmp_path / "flight.mp4.studio.json").read_text() == saved
+
+
+def test_system_errors_are_told_in_words(tracked, film, tmp_path, capsys):
+    tracked.work.unlink()
+    tracked.studio.history.file.path = tmp_path / "gone/work.json"
+    error = tracked.page().post("/api/action", json={"do": "undo"}).json()["error"]
+    assert error.startswith("cannot save work.json: No such file or directory") and len(tracked.samples()) == FRAMES
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert run(["studio", str(film), "--work", str(tracked.work), "--port", str(port), "--no-browser"]) == 2
+    assert f"port {port}: " in (told := capsys.readouterr().err) and "Errno" not in told
+
+
+@pytest.mark.parametrize("kind", NAMES)
+def test_every_export_has_a_download_which_ends_with_the_next_edit(tracked, kind):
+    path, page = tracked.export(kind), tracked.page()
+    content = page.get("/api/download").content
+    if path.is_dir():
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        files = {one.relative_to(path.parent).as_posix(): one.read_bytes() for one in path.rglob("*") if one.is_file()}
+        assert {name: archive.read(name) for name in archive.namelist()} == files and len(files) > 1
+    else:
+        assert content == path.read_bytes() != b""
+    tracked.do("rename", name="car")
+    assert "changed since the last export" in page.get("/api/download").json()["error"]
+
+
+def test_an_export_that_fails_leaves_nothing_and_offers_nothing(tracked, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    earlier = tracked.export("csv")
+    monkeypatch.setattr("pitviper.studio.exporting.write_track_file", full)
+    tracked.do("export", kind="training")
+    assert tracked.studio.state()["export"]["failure"].startswith("nothing was exported: No space left on device")
+    assert list(tracked.exports.iterdir()) == [earlier] and tracked.page().get("/api/download").status_code == 400
+
+
+def test_an_absent_target_does_not_cost_a_detector_the_frame(tracked):
+    tracked.do("absent", frame=2, other=5)
+    tracked.do("draw", target=0, frame=3, box=OTHER)
+    folder = tracked.export("yolo")
+    assert len(list(folder.glob("images/train/*"))) == 9
+    assert (folder / "labels/train/frame_000003.txt").read_text().count("\n") == 1
+
+
+def test_the_video_shows_a_target_in_the_colour_that_the_page_does(tracked):
+    tracked.do("draw", target=0, box=OTHER)
+    tracked.do("remove")
+    state, frame = tracked.studio.state(), next(read(tracked.export("video")))
+    on_page = np.frombuffer(bytes.fromhex(state["palette"][state["targets"][0]["colour"]][1:]), np.uint8)[::-1]
+    edge = frame.image[OTHER[1] + OTHER[3], OTHER[0] + 20].astype(int)
+    assert tuple(on_page) == COLOURS[1] == min(COLOURS, key=lambda colour: abs(edge - colour).sum())
+
+
+@pytest.mark.filterwarnings("ignore:.*the thermal stream")
+def test_the_video_has_both_views_where_thermal_starts_late_and_ends_early(bench, film, tmp_path):
+    short = write_film(tmp_path / "short.mp4", [frame.image for frame in read(film)][4:7])
+    bench.start(Recording(film, short, thermal_offset=4 / 30))
+    bench.do("draw", box=BOX)
+    bench.do("forward")
+    images = [frame.image for frame in read(bench.export("video"))]
+    assert [image.shape for image in images] == [(360, 1280, 3)] * FRAMES
+    assert [images[frame][:, 660:].max() > 60 for frame in (0, 5, FRAMES - 1)] == [False, True, False]
+
+
+def test_training_takes_the_last_export_though_older_ones_were_deleted(bench, film, tmp_path):
+    (link := tmp_path / "link.m2ts").symlink_to(film)
+    bench.start(Recording(link))
+    bench.do("draw", box=BOX)
+    first, _ = bench.export("training"), bench.export("training")
+    shutil.rmtree(first)
+    last = bench.export("training")
+    (sequence,) = find_exported(bench.exports.rename(tmp_path / "link-exports"), Problems())
+    assert last.name == sequence.source.parent.name == "link.training-3" and sequence.source.name == "video.m2ts"
+
+
+@pytest.mark.filterwarnings("ignore:.*has not started")
+def test_a_training_export_is_blank_where_thermal_is_late(bench, film):
+    bench.start(Recording(film, film, thermal_offset=0.1))
+    bench.do("draw", frame=5, box=BOX)
+    blank = [np.ptp(frame.thermal) < 9 for frame in read(thermal=bench.export("training") / "thermal.mp4")]
+    assert len(blank) == 6 and blank[0] and not any(blank[3:])
+
+
+def test_any_frame_is_the_one_that_reading_through_gives(film):
+    cached, frames = FrameCache(Recording(film)), list(read(film))
     for index in (9, 8, 2, 11, 3, 0):
-        assert np.array_equal(reel.frame(index).image, frames[index].image)
+        assert np.array_equal(cached.frame(index).image, frames[index].image)
     with pytest.raises(InputError, match="no frame 12"):
-        reel.frame(12)
+        cached.frame(12)
 
 
-def test_frames_are_decoded_on_one_thread_whoever_asks(clip):
-    reel, keepers = Reel(Recording(clip)), set()
-    reel.keep = lambda _: keepers.add(threading.current_thread())
+def test_frames_are_decoded_on_one_thread_whoever_asks(film):
+    cached, keepers = FrameCache(Recording(film)), set()
+    cached.keep = lambda _: keepers.add(threading.current_thread())
     for index in (9, 2):
-        (asker := threading.Thread(target=reel.frame, args=[index])).start()
+        (asker := threading.Thread(target=cached.frame, args=[index])).start()
         asker.join()
     assert len(keepers) == 1
 
 
-def client(studio, token=None, host="localhost:8765"):
-    return TestClient(make_app(studio.actions, studio.worker, token), f"http://{host}")
-
-
-def test_only_its_own_page_is_let_in_and_only_its_own_files_are_served(opened):
-    page = client(opened())
+def test_only_its_own_page_is_let_in_and_only_its_own_files_are_served(bench):
+    page = bench.page()
     assert [page.get("/", headers={"Host": host}).status_code for host in ("[::1]:8765", "127.0.0.1")] == [200, 200]
     assert "default-src 'self'" in page.get("/").headers["Content-Security-Policy"]
     for headers in ({"Host": "rebound.example:8765"}, {"Origin": "http://localhost:9"}, {"Origin": "null"}):
         assert page.post("/api/action", json={"do": "undo"}, headers=headers).status_code == 403
     assert page.post("/api/action", json={"do": "undo"}, headers={"Origin": "http://localhost:8765"}).status_code == 200
-    for path in ("/%2e%2e/app.py", "/..%2fapp.py", "/docs", "/openapi.json"):
+    for path in ("/%2e%2e/server.py", "/..%2fserver.py", "/docs", "/openapi.json"):
         assert page.get(path).status_code == 404
     assert page.get("/api/download").status_code == 400
 
 
-def test_bound_wider_it_asks_for_its_token(opened):
-    page = client(opened(), "secret", "drone.example:8765")
+def test_bound_wider_it_asks_for_its_token(bench):
+    page = bench.page("secret", "drone.example:8765")
     assert [page.get(path).status_code for path in ("/", "/api/frames/0/main", "/?token=sécret")] == [401] * 3
     assert page.get("/?token=secret").url.query == b""
     assert page.get("/api/frames/0/main").headers["Content-Type"] == "image/jpeg"
@@ -186,69 +479,14 @@ def test_bound_wider_it_asks_for_its_token(opened):
     ("action", "message"),
     [
         ({"do": "fly"}, "do: Input should be"),
-        ({"do": "draw", "box": [5000, 5000, 9, 9]}, "outside the 1280x720 picture"),
+        ({"do": "draw", "box": [5000, 5000, 9, 9]}, "outside the 640x360 picture"),
         ({"do": "draw", "frame": 12, "box": [9, 9, 9, 9]}, "no frame 12"),
-        ({"do": "forward", "target": 1}, "no longer there"),
-        ({"do": "export"}, "nothing to export"),
+        ({"do": "draw", "video": "0123", "box": [9, 9, 9, 9]}, "another video"),
+        ({"do": "backward", "target": 1}, "no longer there"),
+        ({"do": "forward"}, "draw a box"),
         ({"do": "align"}, "both cameras"),
         ({"do": "rename", "name": "x" * 70000}, "at most 65536 bytes"),
     ],
 )
-def test_a_bad_request_gets_its_reason(opened, action, message):
-    assert message in client(opened()).post("/api/action", json=action).json()["error"]
-
-
-@pytest.mark.parametrize(
-    ("saved", "message"),
-    [
-        ("{", "not a valid studio file"),
-        ('{"format": 2}', "newer pitviper"),
-        ('{"size": [640, 480]}', "of a 640x480 video"),
-        ('{"size": [1280, 720], "frames": 30}', "of 30 frames, not 12"),
-        ('{"size": [1280, 720], "targets": [{"name": "a"}, {"name": "a"}]}', "cannot both be called a"),
-        (
-            '{"size": [1280, 720], "targets": [{"name": "a", "keys": [{"frame": 0, "mark": [1,1,-9,9,1,false,0,0]}]}]}',
-            "size",
-        ),
-    ],
-)
-def test_a_file_that_does_not_fit_is_refused_and_left_alone(clip, tmp_path, capsys, saved, message):
-    video = shutil.copy(clip, tmp_path)
-    (tmp_path / "flight.mp4.studio.json").write_text(saved)
-    assert run(["studio", video, "--no-browser"]) == 2
-    assert message in capsys.readouterr().err and (tmp_path / "flight.mp4.studio.json").read_text() == saved
-
-
-def test_everything_can_be_tracked_again(opened, flown):
-    do(studio := opened(), "draw", box=flown[1][0])
-    assert do(studio, "forward") == do(studio, "again")
-    assert opened.tracked == [*range(1, FRAMES)] * 2
-
-
-def exported(studio):
-    do(studio, "export", kind="training")
-    while not (export := studio.actions.exporter.last).done:
-        time.sleep(0.01)
-    assert export.failure is None
-    return export.path
-
-
-def test_training_takes_the_last_export_though_older_ones_were_deleted(opened, flown, clip, tmp_path):
-    (link := tmp_path / "link.m2ts").symlink_to(clip)
-    do(studio := opened(Recording(link)), "draw", box=flown[1][0])
-    first, _ = exported(studio), exported(studio)
-    shutil.rmtree(first)
-    last = exported(studio)
-    (sequence,) = find_exported((tmp_path / "out").rename(tmp_path / "link-exports"), Problems())
-    assert (last.name, sequence.source.parent.name, sequence.source.name) == (
-        "link.training-3",
-        last.name,
-        "video.m2ts",
-    )
-
-
-@pytest.mark.filterwarnings("ignore:.*has not started")
-def test_a_training_export_is_blank_where_thermal_is_late(opened, flown, clip):
-    do(studio := opened(Recording(clip, clip, thermal_offset=0.1)), "draw", frame=5, box=flown[1][5])
-    blank = [np.ptp(frame.thermal) < 9 for frame in read(thermal=exported(studio) / "thermal.mp4")]
-    assert len(blank) == 6 and blank[0] and not any(blank[3:])
+def test_a_bad_request_gets_its_reason(bench, action, message):
+    assert message in bench.page().post("/api/action", json=action).json()["error"]

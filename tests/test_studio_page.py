@@ -1,10 +1,13 @@
-"""The studio in Chromium, as a person uses it."""
+"""The studio in Chromium, as a person uses it. One browser and one web server serve nearly all the tests."""
 
 import csv
 import json
+import random
 import shlex
 import shutil
-from pathlib import Path
+import socket
+import threading
+from itertools import combinations
 from xml.etree import ElementTree
 
 import av
@@ -14,17 +17,38 @@ import pytest
 pytest.importorskip("playwright")
 pytest.importorskip("fastapi")
 
-from browsing import CHROMIUM, Person, chromium, expect, served
+import uvicorn
+from browsing import CHROMIUM, LAPTOP, Person, chromium, expect, served
+from test_studio import BOX, FRAMES, OTHER, Bench, write_film
 
 import pitviper
 from pitviper.cli import run
 from pitviper.datasets.checks import survey
 from pitviper.geometry import overlap
-from pitviper.labels.trackfile import read_tracks
-from pitviper.media.writer import VideoWriter
+from pitviper.studio.footage import Recording
+from pitviper.studio.server import make_app
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path")
+pytestmark = [pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the path"), pytest.mark.slow]
 MARKUP, FORMULA = "<img src=x onerror=alert(1)>", "=1+1"
+TABLET = {"viewport": {"width": 820, "height": 1180}, "has_touch": True, "is_mobile": True}
+POINTS = [[160, 80, 30, 20], [440, 300, 170, 130]]
+
+
+class Site:
+    """A web server whose studio can be exchanged, as by a restart on the same port."""
+
+    async def __call__(self, scope, receive, send):
+        await self.app(scope, receive, send)
+
+
+@pytest.fixture(scope="module")
+def site():
+    site, listener = Site(), socket.create_server(("127.0.0.1", 0))
+    site.address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+    server = uvicorn.Server(uvicorn.Config(site, log_level="error", lifespan="off"))
+    threading.Thread(target=server.run, args=[[listener]], daemon=True).start()
+    yield site
+    server.should_exit = True
 
 
 @pytest.fixture(scope="module")
@@ -33,136 +57,568 @@ def browser():
         yield browser
 
 
-def drawn(person):
-    return {key["frame"]: key["mark"][:4] for target in person.state()["targets"] for key in target["keys"]}
+@pytest.fixture(scope="module")
+def films(flown, tmp_path_factory):
+    """A 640x360 part of the demo flight; and two square thermal views of a part of that, at half the resolution."""
+    folder, images = tmp_path_factory.mktemp("films"), [image[300:660, :640] for image in flown[0][:FRAMES]]
+    write_film(folder / "flight.mp4", images)
+    for name, plane in (("thermal.mp4", 2), ("another.mp4", 0)):
+        write_film(folder / name, [image[40:360:2, 100:480:2, [plane] * 3] for image in images])
+    return folder
 
 
-def equals_the_command_line(person, tmp_path):
+@pytest.fixture(scope="module")
+def truth(flown):
+    return np.array(flown[1][:FRAMES]) - (0, 300, 0, 0)
+
+
+@pytest.fixture
+def bench(films, tmp_path):
+    with Bench(Recording(films / "flight.mp4"), tmp_path) as bench:
+        yield bench
+
+
+@pytest.fixture
+def visit(browser, site, bench):
+    """Starts a studio, and gives a person at its page."""
+    people = []
+
+    def visit(recording=None, **screen):
+        site.app = make_app(bench.start(recording), None)
+        people.append(Person(browser.new_page(**{"viewport": LAPTOP} | screen), site.address))
+        return people[-1]
+
+    yield visit
+    for person in people:
+        person.page.context.close()
+    assert [fault for person in people for fault in person.faults] == []
+
+
+@pytest.fixture
+def person(visit):
+    """With one target, drawn in frame 0."""
+    person = visit()
+    person.draws(*BOX)
+    return person
+
+
+@pytest.fixture
+def aligner(visit, films):
+    """With one drawn target, in the Align view."""
+    person = visit(Recording(films / "flight.mp4", films / "thermal.mp4"))
+    person.draws(*BOX)
+    person.clicks("[data-view=align]")
+    return person
+
+
+def middle(box):
+    return box[0] + box[2] / 2, box[1] + box[3] / 2
+
+
+def click_points(person, points=POINTS):
+    for x, y, *thermal in points:
+        person.points_at(x, y)
+        person.points_at(*thermal, "#right")
+
+
+def rows_of(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8").splitlines()))
+
+
+def boxes_of(rows):
+    return np.array([[float(row[name]) for name in "xywh"] for row in rows])
+
+
+def check_the_whole_job(path, truth):
+    """The car is named, tracked in every frame, and corrected in frame 6."""
+    rows = rows_of(path)
+    assert [(row["target"], int(row["frame"])) for row in rows] == [("red car", frame) for frame in range(FRAMES)]
+    assert [int(row["frame"]) for row in rows if row["depth"] == "0"] == [0, 6]
+    assert overlap(boxes_of(rows), truth).min() > 0.5
+
+
+def test_the_whole_job_by_mouse(visit, bench, truth, tmp_path):
+    bench.real = True
+    person = visit()
+    person.draws(*truth[0])
+    person.names("red car")
+    person.clicks("#forward")
+    person.sees(FRAMES - 1)
+    expect(person.page.locator("#templates img")).to_have_count(2)
+    person.reads("#depth", "after block")
+    for _ in range(FRAMES - 1 - 6):
+        person.clicks("#back")
+    x, y = middle(truth[6])
+    person.drags((x, y), (x + 4, y))
+    check_the_whole_job(person.exports("csv", tmp_path), truth)
+
+
+def test_the_whole_job_by_touch(visit, bench, truth, tmp_path):
+    bench.real = True
+    person = visit(**TABLET)
+    person.swipes(truth[0][:2], truth[0][:2] + truth[0][2:])
+    person.taps(".chosen input")
+    person.types("red car")
+    person.taps("#forward")
+    ruler = person.page.locator("#ruler").bounding_box()
+    person.taps("#ruler", position={"x": 8 + (ruler["width"] - 16) * 6.5 / FRAMES, "y": 20})
+    person.sees(6)
+    x, y = middle(truth[6])
+    person.swipes((x, y), (x + 13, y))
+    person.taps("#show-exports")
+    person.taps("[data-kind=csv]")
+    check_the_whole_job(person.downloads(tmp_path, person.page.tap), truth)
+    person.taps("[data-kind=coco]")
+    assert (person.downloads(tmp_path, person.page.tap) / "annotations/instances_train.json").is_file()
+
+
+def test_the_whole_job_by_keyboard_alone(visit, bench, truth, tmp_path):
+    def tab_to(selector):
+        for _ in range(20):
+            if person.page.locator(f"{selector}:focus").count():
+                return person.presses("Enter")
+            person.page.keyboard.press("Tab")
+        pytest.fail(f"Tab never reaches {selector}")
+
+    bench.real = True
+    person = visit()
+    person.presses("b")
+    x, y, w, h = (truth[0].round() - np.array(person.page.inner_text("#box").split(","), int)).astype(int)
+    for shift, across, down in (("", x, y), ("Shift+", w, h)):
+        for distance, back, on in (
+            (across, ("ArrowLeft", "J"), ("ArrowRight", "L")),
+            (down, ("ArrowUp", "I"), ("ArrowDown", "K")),
+        ):
+            coarse, fine = on if distance > 0 else back
+            person.presses(*[shift + coarse] * (abs(distance) // 10), *[shift + fine] * (abs(distance) % 10))
+    person.presses("Enter")
+    assert person.drawn() == {("object1", 0): truth[0].round().tolist()}
+    person.presses("r")
+    person.types("red car")
+    person.presses("t")
+    person.presses("Home", *["ArrowRight"] * 6, "l", "Shift+K")
+    person.presses("e")
+    tab_to("[data-kind=csv]")
+    check_the_whole_job(person.downloads(tmp_path, tab_to), truth)
+
+
+def test_every_key_types_in_a_field_and_tab_leaves_it(person):
+    person.page.click(".chosen input")
+    person.page.keyboard.type("a tanker 12x")
+    person.presses("Backspace", "Tab")
+    assert list(person.drawn()) == [("a tanker 12", 0)]
+    expect(person.page.locator(".chosen button")).to_be_focused()
+    person.page.click("#frame")
+    person.page.keyboard.type("10")
+    person.presses("Tab")
+    person.sees(10)
+    expect(person.page.locator("#backward")).to_be_focused()
+    person.presses("r", "x", "Escape")
+    assert person.chosen() == "a tanker 12" and not person.state()["targets"][0]["absent"]
+
+
+def test_track_back_on_an_absent_or_lost_frame_is_refused(person, bench):
+    bench.lost = {8}
+    person.presses("t")
+    person.goes_to(4)
+    person.presses("a", "ArrowRight", "a")
+    before = bench.project
+    for frame in (5, 8):
+        person.goes_to(frame)
+        person.clicks("#backward")
+        person.reads("#notice", "is not seen in this frame")
+    assert bench.project is before
+
+
+def test_drawing_in_the_middle_then_track_and_track_back_fills_every_frame(visit, bench):
+    person = visit()
+    person.goes_to(7)
+    person.draws(*BOX)
+    person.clicks("#forward")
+    person.clicks("#backward")
+    assert list(bench.samples()) == list(range(FRAMES)) and list(person.drawn()) == [("object1", 7)]
+
+
+def test_a_drag_acts_on_the_box_under_it_and_a_slip_on_nothing(person):
+    person.draws(*OTHER)
+    person.presses("t", "Home")
+    person.goes_to(0)
+    before = person.drawn()
+    assert person.chosen() == "object2"
+    for frame in (3, 0):
+        person.goes_to(frame)
+        x, y = person.place(500, 40)
+        person.drags_on_screen((x, y), (x + 6, y + 6))
+        person.drags_on_screen((x, y), (x + 40, y + 1))
+    x, y = person.place(*middle(BOX))
+    person.drags_on_screen((x, y), (x + 6, y))
+    assert (person.drawn(), person.chosen()) == (before, "object1")
+    x, y = middle(OTHER)
+    person.drags((x, y), (x + 20, y))
+    assert person.chosen() == "object2"
+    assert person.drawn() == before | {("object2", 0): pytest.approx(np.add(OTHER, (20, 0, 0, 0)), abs=0.5)}
+
+
+def test_a_box_on_empty_ground_corrects_a_tracked_box_but_spares_a_drawn_one(person):
+    person.draws(BOX[0] - 10, BOX[1] - 10, BOX[2] + 20, BOX[3] + 20)
+    person.presses("t")
+    person.goes_to(3)
+    person.draws(*OTHER)
+    assert list(person.drawn()) == [("object1", 0), ("object1", 3)]
+    person.reads("#notice", f"Tracking {FRAMES - 4} boxes again")
+    person.draws(*BOX)
+    assert list(person.drawn()) == [("object1", 0), ("object1", 3), ("object2", 3)]
+
+
+def test_after_a_restart_the_same_target_is_chosen(browser, films, tmp_path):
+    video = shutil.copy(films / "flight.mp4", tmp_path)
+    with served(video) as (address, server):
+        person, port = Person(browser.new_page(viewport=LAPTOP), address), address.split(":")[2].strip("/")
+        person.draws(*BOX)
+        person.draws(*OTHER)
+        person.goes_to(3)
+        server.kill()
+        person.reads("#saved", "The studio is not running")
+    with served(video, port=port):
+        person.reads("#saved", "Saved")
+        assert person.chosen() == "object2"
+        person.page.reload()
+        person.sees(3)
+        person.draws(*OTHER)
+        assert list(person.drawn()) == [("object1", 0), ("object2", 0), ("object2", 3)]
+    person.page.context.close()
+    assert person.faults == []
+
+
+def test_a_page_left_open_changes_over_to_another_video(person, site, bench, films):
+    person.goes_to(3)
+    bench.work = bench.work.with_name("another.json")
+    site.app = make_app(bench.start(Recording(films / "thermal.mp4")), None)
+    person.reads("#video-name", "thermal.mp4")
+    person.sees(0)
+
+
+def test_a_double_click_removes_one_target_and_the_rest_keep_their_colours(person):
+    def colours():
+        return person.page.eval_on_selector_all("#rows i", "all => all.map(one => one.style.background)")
+
+    person.draws(*OTHER)
+    person.draws(400, 40, 50, 50)
+    person.draws(500, 40, 50, 50)
+    person.draws(560, 240, 50, 50)
+    before = colours()
+    person.page.dblclick("#rows button >> nth=1", delay=150)
+    assert [name for name, _ in person.drawn()] == ["object1", "object3", "object4", "object5"]
+    assert colours() == [before[0], *before[2:]] and len(set(before)) == 5
+    person.reads("#notice", "Removed object2 and its 1 box")
+
+
+@pytest.mark.parametrize("ending", ["Escape", "failure"])
+def test_old_boxes_stay_when_tracking_ends_early_and_undo_takes_the_edit_back(person, bench, ending):
+    person.presses("t")
+    before = bench.samples()
+    person.goes_to(3)
+    bench.hold_at, bench.failing, person.patient = 6, ending == "failure", False
+    person.draws(*OTHER)
+    bench.held.wait()
+    if ending == "Escape":
+        person.presses("Escape")
+    else:
+        person.reads("#notice", "Tracking stopped: No space left on device")
+    bench.release()
+    person.patient = True
+    person.goes_to(9)
+    person.reads("#verdict", "outdated")
+    assert [frame for frame, sample in bench.saved_samples().items() if sample != before[frame]] == [3, 4, 5]
+    bench.tracked.clear()
+    person.presses("Control+z")
+    assert (bench.samples(), bench.tracked) == (before, [])
+
+
+def test_an_export_waits_for_tracking_and_stopping_it_leaves_the_tracking_alone(person, bench, tmp_path):
+    bench.hold_at, person.patient = 6, False
+    person.presses("t", "e")
+    person.clicks("[data-kind=csv]")
+    person.reads("#outcome", "Waiting for tracking")
+    person.clicks("#export-stop")
+    person.reads("#outcome", "Nothing was exported: it was stopped")
+    person.clicks("[data-kind=csv]")
+    bench.release()
+    assert len(rows_of(path := person.downloads(tmp_path))) == FRAMES and path.name == "flight.tracks.csv"
+
+
+def test_an_absence_belongs_to_the_target_for_which_it_was_begun(person):
+    person.draws(*OTHER)
+    person.presses("t")
+    person.goes_to(2)
+    person.clicks("#absent")
+    person.clicks("#rows canvas >> nth=0")
+    person.goes_to(5)
+    person.clicks("#absent")
+    assert [target["absent"] for target in person.state()["targets"]] == [[], [[2, 5]]]
+    person.reads("#notice", "Removed 4 boxes")
+    person.reads("#verdict", "Absent")
+
+
+def test_deleting_the_only_drawn_box_says_what_goes_and_offers_undo(person, bench):
+    person.presses("t")
+    before = bench.samples()
+    person.presses("Home", "Delete")
+    person.reads("#notice", f"Removed {FRAMES} boxes")
+    assert bench.samples() == {}
+    person.clicks("#notice button:text('Undo')")
+    assert bench.samples() == before
+
+
+def test_keys_in_align_act_on_the_points(aligner, bench):
+    before = bench.project
+    for key in ("Backspace", "Delete", "Control+z"):
+        click_points(aligner, POINTS[:1])
+        aligner.points_at(300, 200)
+        aligner.reads("#hint", "Now click the same point")
+        aligner.presses(key)
+        aligner.reads("#hint", "One more")
+        aligner.presses("Delete", "Delete", "l", "a", "ArrowRight", "a", "t", "Home")
+        aligner.reads("#hint", "Click a corner")
+    assert bench.project is before
+
+
+def test_points_survive_other_views_and_one_can_be_moved_or_removed(aligner):
+    aligner.points_at(300, 200)
+    expect(aligner.page.locator("#align-apply")).to_be_disabled()
+    aligner.points_at(20, 150, "#right")
+    click_points(aligner, [POINTS[0], [*POINTS[1][:2], 120, 100]])
+    aligner.clicks("[data-view=blend]")
+    aligner.reads("#hint", "not in use yet")
+    aligner.page.reload()
+    aligner.sees(0)
+    aligner.clicks("[data-view=align]")
+    aligner.drags((120, 100), POINTS[1][2:], "#right")
+    aligner.points_at(300, 200)
+    aligner.clicks("#align-remove")
+    aligner.clicks("#align-apply")
+    np.testing.assert_allclose(aligner.state()["matches"], POINTS, atol=0.05)
+    aligner.clicks("[data-view=align]")
+    aligner.presses("Delete")
+    expect(aligner.page.locator("#align-apply")).to_be_disabled()
+
+
+def test_another_thermal_file_has_no_alignment_and_asks_for_one(aligner, visit, films):
+    click_points(aligner)
+    aligner.clicks("#align-apply")
+    person = visit(Recording(films / "flight.mp4", films / "another.mp4"))
+    assert person.state()["matches"] == []
+    person.reads("#hint", "The cameras show different views: press Align")
+    person.clicks("#forward")
+    person.reads("#notice", "The cameras show different views: press Align")
+    person.clicks("[data-view=side]")
+    expect(person.page.locator("#stage figcaption")).to_have_text(["Visible", "Thermal, aligned"])
+
+
+def test_both_cameras_track_as_the_exported_command_does(aligner, bench, truth, tmp_path):
+    bench.real = True
+    click_points(aligner)
+    aligner.clicks("#align-apply")
+    aligner.page.keyboard.down("Shift")
+    aligner.draws(*truth[0])
+    aligner.page.keyboard.up("Shift")
+    aligner.presses("t")
+    expect(aligner.page.locator("#templates img")).to_have_count(4)
+    assert overlap(boxes_of(tracks_as_the_command_does(aligner, tmp_path)), truth).min() > 0.5
+    (sequence,) = survey([aligner.exports("training", tmp_path)])[0].sequences
+    assert sequence.thermal and sequence.alignment
+
+
+def tracks_as_the_command_does(person, tmp_path):
     """Returns the rows."""
-    exported, command = Path(person.exports("csv")), shlex.split(Path(person.exports("command")).read_text())
+    exported, command = person.exports("csv", tmp_path), shlex.split(person.exports("command", tmp_path).read_text())
     assert run([*command[1:], "--out", str(tmp_path / "command.csv"), "--quiet"]) == 0
     assert sorted(exported.read_text().splitlines()) == sorted((tmp_path / "command.csv").read_text().splitlines())
-    return list(read_tracks(exported))
+    return rows_of(exported)
 
 
-def test_draw_track_correct_reload_and_export_on_real_footage(browser, footage, tmp_path):
-    source = footage / "visible/uav123-10fps_car16_1"
-    video, truth = shutil.copy(source / "video.mp4", tmp_path), np.loadtxt(source / "groundtruth.txt", delimiter=",")
-    with served(video) as (address, server):
-        person = Person(browser, address)
-        person.draws(*truth[0])
-        person.presses("t")
-        person.sees(len(truth) - 1)
-
-        person.goes_to(60)
-        person.page.keyboard.press("z")
-        person.draws(*truth[60])
-        assert float(person.page.get_attribute("#left", "data-scale")) > 1
-        np.testing.assert_allclose(list(drawn(person).values()), truth[[0, 60]], atol=0.02)
-        x, y, w, h = truth[60]
-        person.drags((x + w / 2, y + h / 2), (x + w / 2 + 8, y + h / 2))
-        person.drags((x + 8, y), (x, y - 6))
-        assert drawn(person)[60] == pytest.approx([x, y - 6, w + 8, h + 6], abs=0.05)
-        person.presses("Control+z")
-        person.presses("Control+z")
-        person.presses("Control+Shift+z")
-        assert drawn(person)[60] == pytest.approx([x + 8, y, w, h], abs=0.05)
-        person.page.keyboard.press("ArrowRight")
-        expect(person.page.locator("#templates img")).to_have_count(2)
-        expect(person.page.locator("#depth")).to_contain_text("after block")
-
-        person.page.reload()
-        person.sees(61)
-        person.page.keyboard.press("[")
-        person.sees(60)
-        server.kill()
-        expect(person.page.locator("#saved")).to_have_text("The studio is not running")
-    with served(video, port=address.split(":")[2].strip("/")):
-        expect(person.page.locator("#saved")).to_have_text("Saved")
-        person.presses("Shift+r")
-        rows = equals_the_command_line(person, tmp_path)
-        person.goes_to(60)
-    with served(shutil.copy(video, tmp_path / "next.mp4"), port=address.split(":")[2].strip("/")):
-        person.page.reload()
-        person.sees(0)
-    assert len(rows) == len(truth) and np.nanmean(overlap([row.box for row in rows], truth)) > 0.6
-    assert person.faults == []
+def test_six_targets_give_six_labels_a_frame(visit, tmp_path):
+    person = visit()
+    for place in range(6):
+        person.draws(40 + 90 * place, 150, 50, 40)
+    person.clicks("#forward")
+    person.clicks("#show-exports")
+    person.page.dblclick("#every", position={"x": 15, "y": 15})
+    person.page.keyboard.type("1")
+    person.clicks("[data-kind=yolo]")
+    folder = person.downloads(tmp_path)
+    assert [len(path.read_text().splitlines()) for path in folder.glob("labels/train/*")] == [6] * FRAMES
+    assert len(list(folder.glob("images/train/*.jpg"))) == FRAMES
 
 
-def test_a_rotated_video_and_names_that_look_like_code(browser, flown, tmp_path):
-    with av.open(tmp_path / "it's turned.mp4", "w") as container:
-        stream = container.add_stream("libx264", 30, width=720, height=1280, options={"preset": "ultrafast"})
-        stream.set_display_rotation(-90)
-        for image in flown[0][:12]:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.rot90(image).copy(), "bgr24")))
-        container.mux(stream.encode())
-    with served(tmp_path / "it's turned.mp4") as (address, _):
-        person = Person(browser, address, viewport={"width": 820, "height": 1180}, device_scale_factor=2)
-        for name, box in ((MARKUP, flown[1][0]), (FORMULA, (600, 300, 60, 60))):
-            person.page.keyboard.press("n")
-            person.draws(*box)
-            person.names(name)
-            person.presses("t")
-            person.goes_to(0)
-        rows = equals_the_command_line(person, tmp_path)
-        assert overlap([row.box for row in rows if row.target == MARKUP], flown[1][:12]).min() > 0.6
-        written = {
-            kind: Path(person.exports(kind)) for kind in ("csv", "jsonl", "mot", "cvat", "yolo", "coco", "video")
-        }
-        training = Path(person.exports("training"))
-        person.page.reload()
-        expect(person.page.locator("#rows input").first).to_have_value(MARKUP)
-    assert person.faults == []
-    assert {row["target"] for row in csv.DictReader(written["csv"].open())} == {MARKUP, "'" + FORMULA}
-    assert {row.target for row in read_tracks(written["jsonl"])} == {MARKUP, FORMULA}
-    assert len(written["mot"].read_text().splitlines()) == sum(not row.lost for row in rows)
-    assert [track.get("label") for track in ElementTree.parse(written["cvat"]).iter("track")] == [MARKUP, "=1+"]
-    assert f'0: "{MARKUP}"' in (written["yolo"] / "data.yaml").read_text()
-    assert (
-        json.loads((written["coco"] / "annotations/instances_train.json").read_text())["categories"][0]["name"]
-        == MARKUP
+def test_an_old_export_is_never_offered_as_new(person, bench, tmp_path):
+    person.exports("csv", tmp_path)
+    person.presses("l")
+    person.clicks("#show-exports")
+    person.reads("#outcome", "The work has changed since the last export")
+    expect(person.page.locator("#outcome a")).to_be_hidden()
+    person.clicks("[data-kind=csv]")
+    assert boxes_of(rows_of(person.downloads(tmp_path)))[0] == pytest.approx(np.add(BOX, (1, 0, 0, 0)), abs=0.05)
+    person.reads("#outcome", "Some frames are not tracked for object1")
+    shutil.rmtree(bench.exports)
+    bench.exports.write_text("a file in the folder's place")
+    person.clicks("[data-kind=mot]")
+    person.reads("#outcome", "Nothing was exported: cannot make the folder")
+    expect(person.page.locator("#outcome a")).to_be_hidden()
+
+
+def test_next_doubt_wraps_round_and_track_works_from_the_end(person, bench):
+    bench.lost = {4, 5}
+    person.presses("End", "t")
+    person.sees(FRAMES - 1)
+    person.clicks("#doubt")
+    person.sees(4)
+    person.presses("End", "n")
+    person.draws(*OTHER)
+    person.clicks("#forward")
+    person.sees(0)
+    assert list(bench.samples(1)) == list(range(FRAMES))
+
+
+def test_labels_cover_no_neighbour_and_can_be_hidden(person):
+    def labels():
+        return json.loads(person.page.get_attribute("#left", "data-labels"))
+
+    for box in ((BOX[0], BOX[1] - 35, 50, 25), (BOX[0] + 62, BOX[1] - 35, 20, 25)):
+        person.draws(*box)
+    scale, origin = (
+        float(person.page.get_attribute("#left", "data-scale")),
+        person.page.get_attribute("#left", "data-origin"),
     )
-    assert [frame.image.shape for frame in pitviper.read(written["video"])] == [(720, 1280, 3)] * 12
-    assert len(survey([training])[0].sequences) == 2
+    boxes = np.array(list(person.drawn().values())) * scale + [*map(float, origin.split(",")), 0, 0]
+    assert len(labels()) == 3 and not any(overlap(*pair) for pair in combinations([*boxes, *labels()], 2))
+    person.clicks("#labels")
+    assert labels() == []
 
 
-def test_aligning_tracking_back_and_marking_an_absence(browser, flown, tmp_path):
-    """The thermal camera sees a narrower view, at half the resolution. Both are blank in frames 8 and 9."""
-    with VideoWriter(tmp_path / "v.mp4", 30) as visible, VideoWriter(tmp_path / "t.mp4", 30) as thermal:
-        for index, image in enumerate(flown[0][:12]):
-            visible.write(image := image * np.uint8(index not in (8, 9)), index / 30)
-            thermal.write(image[200:700:2, 100:700:2, [2, 2, 2]], index / 30)
-    with served(tmp_path / "v.mp4", "--thermal", tmp_path / "t.mp4") as (address, _):
-        person = Person(browser, address)
-        person.page.click("[data-view=side]")
-        expect(person.page.locator("#hint")).to_contain_text("press Align")
-        person.page.click("[data-view=align]")
-        for x, y in ((160, 300), (640, 560)):
-            person.page.mouse.click(*person.place(x, y))
-            person.page.mouse.click(*person.place((x - 100) / 2, (y - 200) / 2, "#right"))
-        with person.acting():
-            person.page.click("#align-apply")
-        np.testing.assert_allclose(person.state()["matches"], [[160, 300, 30, 50], [640, 560, 270, 180]], atol=0.05)
+def test_a_box_keeps_its_size_at_the_edge(visit):
+    person = visit()
+    person.draws(2, 2, 40, 30)
+    person.presses(*"jjjjiiii")
+    assert person.drawn()["object1", 0] == pytest.approx([0, 0, 40, 30], abs=0.05)
+    person.drags((20, 15), (-40, 25))
+    assert person.drawn()["object1", 0] == pytest.approx([0, 10, 40, 30], abs=0.05)
 
-        person.goes_to(4)
-        person.draws(*flown[1][4])
-        person.presses("t")
-        equals_the_command_line(person, tmp_path)
-        person.goes_to(4)
-        person.presses("Shift+t")
-        person.sees(0)
-        expect(person.page.locator("#templates img")).to_have_count(4)
-        person.page.keyboard.press("d")
-        person.sees(8)
-        person.page.keyboard.press("a")
-        person.goes_to(10)
-        person.presses("a")
-        expect(person.page.locator("#verdict strong")).to_have_text("Absent")
-        rows, (sequence,) = (
-            list(read_tracks(Path(person.exports("csv")))),
-            survey([Path(person.exports("training"))])[0].sequences,
-        )
-    assert overlap([row.box for row in rows[:8]], flown[1][:8]).min() > 0.6
-    assert [row.frame for row in rows[:11] if row.lost] == [8, 9, 10]
-    assert sequence.thermal and sequence.alignment and not sequence.present[8:11].any()
-    assert person.faults == []
+
+def test_nothing_overflows_on_a_phone(aligner):
+    beyond = """() => [...document.querySelectorAll('header *, nav *, .float, dialog[open] *')]
+        .filter(one => one.getBoundingClientRect().right > innerWidth).map(one => one.outerHTML)"""
+    for width in (590, 360):
+        aligner.page.set_viewport_size({"width": width, "height": 700})
+        for selector in ("[data-view=blend]", "[data-view=align]", "#show-exports"):
+            aligner.clicks(selector)
+            assert aligner.page.evaluate(beyond) == []
+        aligner.presses("Escape")
+
+
+def test_a_double_click_in_the_export_dialog_exports_once_and_moves_nothing(person, bench):
+    person.clicks("#show-exports")
+    before = person.page.locator("[data-kind=command]").bounding_box()
+    person.page.dblclick("[data-kind=command]", delay=150)
+    person.reads("#outcome pre", "pitviper track")
+    assert person.page.locator("[data-kind=command]").bounding_box() == before
+    assert [path.name for path in bench.exports.iterdir()] == ["flight.command.txt"]
+
+
+def test_a_rotated_video_and_names_that_look_like_code(visit, bench, films, truth, tmp_path):
+    with av.open(tmp_path / "it's turned.mp4", "w") as container:
+        stream = container.add_stream("libx264", 30, width=360, height=640, options={"preset": "ultrafast"})
+        stream.set_display_rotation(-90)
+        for frame in pitviper.read(films / "flight.mp4"):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.rot90(frame.image).copy(), "bgr24")))
+        container.mux(stream.encode())
+    bench.real = True
+    person = visit(Recording(tmp_path / "it's turned.mp4"), device_scale_factor=2)
+    for name, box in ((MARKUP, truth[0]), (FORMULA, (40, 40, 60, 60))):
+        person.draws(*box)
+        person.names(name)
+    person.presses("t")
+    rows = tracks_as_the_command_does(person, tmp_path)
+    assert {row["target"] for row in rows} == {MARKUP, "'" + FORMULA}
+    assert overlap(boxes_of(row for row in rows if row["target"] == MARKUP), truth).min() > 0.5
+    tracks = ElementTree.parse(person.exports("cvat", tmp_path)).iter("track")
+    assert [track.get("label") for track in tracks] == [MARKUP, "=1+"]
+    person.page.reload()
+    expect(person.page.locator("#rows input").first).to_have_value(MARKUP)
+
+
+def test_draw_track_and_correct_zoomed_in_on_real_footage(visit, bench, footage, tmp_path):
+    source = footage / "visible/uav123-10fps_car16_1"
+    truth, bench.real = np.loadtxt(source / "groundtruth.txt", delimiter=","), True
+    person = visit(Recording(source / "video.mp4"))
+    person.draws(*truth[0])
+    person.presses("t")
+    person.goes_to(60)
+    person.presses("z")
+    assert float(person.page.get_attribute("#left", "data-scale")) > 1
+    x, y, w, h = truth[60]
+    person.page.keyboard.down("Shift")
+    person.draws(x, y, w, h)
+    person.page.keyboard.up("Shift")
+    person.drags((x, y), (x - 8, y - 6))
+    assert person.drawn()["object1", 60] == pytest.approx([x - 8, y - 6, w + 8, h + 6], abs=0.05)
+    rows = rows_of(person.exports("csv", tmp_path))
+    assert len(rows) == len(truth) and np.nanmean(overlap(boxes_of(rows), truth)) > 0.6
+
+
+KEYS = [
+    *"tTRdDabijklIJKLnzh0v[]",
+    *("Delete", "Backspace", "Enter", "Escape", "Home", "End", "ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"),
+]
+BUTTONS = ["#forward", "#backward", "#stop", "#doubt", "#absent", "#erase", "#add", "#next", "#back", "#ruler"]
+EDITS = {*"ijklIJKL", "b", "Enter", "Delete", "Backspace", "#erase"}
+"""These act on the chosen target's box in the frame on the screen."""
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, bench, films, seed):
+    def drawn():
+        targets = person.state()["targets"]
+        return {(one["name"], key["frame"]): key["box"] for one in targets for key in one["keyframes"]}
+
+    def near(box, x, y, margin):
+        return box[0] - margin <= x <= box[0] + box[2] + margin and box[1] - margin <= y <= box[1] + box[3] + margin
+
+    chance, bench.lost = random.Random(seed), {7, 8}
+    person = visit(Recording(films / "flight.mp4", films / "flight.mp4"))
+    for box in (BOX, OTHER, (400, 60, 70, 70)):
+        person.draws(*box)
+    edits = 0
+    for step in range(90):
+        before, chosen, allowed = drawn(), person.chosen(), set()
+        frame, scale = (float(person.page.get_attribute("#left", f"data-{name}")) for name in ("frame", "scale"))
+        aligning = person.page.get_attribute("[data-view=align]", "aria-pressed") == "true"
+        kind = chance.choices(["key", "button", "view", "click", "slip", "drag", "return"], [10, 4, 1, 2, 2, 5, 2])[0]
+        if kind == "key":
+            what = chance.choice(KEYS)
+            person.page.keyboard.press(f"Shift+{what}" if what.isupper() and len(what) == 1 else what)
+            allowed = {(chosen, frame)} if what in EDITS else set()
+        elif kind in ("button", "view"):
+            what = chance.choice(BUTTONS if kind == "button" else ["[data-view=visible]", "[data-view=align]"])
+            person.page.mouse.click(*middle(list(person.page.locator(what).bounding_box().values())))
+            allowed = {(chosen, frame)} if what in EDITS else set()
+        elif kind == "return":
+            person.presses("Escape", "0", what := "Home")
+        else:
+            box = chance.choice([*before.values(), (0, 60, 640, 240)])
+            what = x, y = box[0] + box[2] * chance.uniform(-0.3, 1.3), box[1] + box[3] * chance.uniform(-0.3, 1.3)
+            start, reach = person.place(x, y), {"click": 0, "slip": 3, "drag": 60}[kind]
+            if person.page.evaluate("([x, y]) => document.elementFromPoint(x, y)?.id", start) != "left":
+                continue
+            person.drags_on_screen(start, [value + chance.uniform(-reach, reach) for value in start])
+            if kind == "drag":  # the box under the pointer; or the chosen target's, if the new box lies over it
+                after, own = drawn(), (chosen, frame)
+                under = [key for key, box in before.items() if key[1] == frame and near(box, x, y, 8 / scale)]
+                redrawn = own in before and overlap(before[own], after[own]) > 0.29
+                allowed = {(person.chosen(), frame)} & {*under, *([own] if redrawn else [])}
+        after = drawn()
+        changed = {key for key in before if after.get(key) != before[key]}
+        assert changed <= (set() if aligning else allowed), f"step {step}: {kind} {what}"
+        assert after.keys() <= before.keys() or kind == "drag" or what in EDITS, f"step {step}: {what} drew a box"
+        edits += after != before
+    assert edits >= 5

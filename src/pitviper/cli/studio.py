@@ -42,7 +42,7 @@ def studio(
 ) -> None:
     """Draw boxes in the browser, watch them track, correct them and export them."""
     with extra("studio", "the studio"):
-        from pitviper.studio.recording import Recording, Reel
+        from pitviper.studio.footage import FrameCache, Recording
 
     if (not source and not thermal) or live_address(source or ""):
         raise InputError("give a recorded video or a folder of images; or --thermal")
@@ -60,12 +60,13 @@ def studio(
     except InputError as error:
         raise InputError(f"{error}; --work names another place") from error
     with ThreadPoolExecutor(1) as meanwhile, extra("studio", "the studio"):  # the server is slow to import
-        loading = meanwhile.submit(lambda: (Model(model, threads=threads, provider=provider), Reel(recording)))
-        from pitviper.studio.server import Studio
-    shared, reel = loading.result()
+        loading = meanwhile.submit(lambda: (Model(model, threads=threads, provider=provider), FrameCache(recording)))
+        from pitviper.studio.actions import Studio
+        from pitviper.studio.server import serve
+    shared, frames = loading.result()
     Tracker(shared, tau=tau)
     opened = Studio(
-        reel,
+        frames,
         as_alignment(alignment),
         lambda aligned: Tracker(shared, tau=tau, alignment=aligned),
         words,
@@ -79,4 +80,4 @@ def studio(
         if browser:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-    opened.serve(host, port, ready)
+    serve(opened, host, port, ready)

@@ -1,34 +1,37 @@
-"""The work as files for other tools, and as the command that tracks the same."""
+"""The project as files for other tools, and as the command that tracks the same."""
 
+import io
 import shutil
 import threading
-import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import takewhile
 from pathlib import Path
 from typing import Literal
+from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 import oslex
 
-from pitviper import InputError, Result
+from pitviper import InputError
+from pitviper.errors import counted_as, listed
 from pitviper.geometry import GREY
 from pitviper.labels import formats
 from pitviper.labels.trackfile import write_track_file
 from pitviper.labels.tracks import Row, Tracks
-from pitviper.media import overlay
 from pitviper.media.alignment import Alignment, Saved
-from pitviper.media.frame import size_of
+from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
 from pitviper.media.reader import stored_scale
 from pitviper.media.thermal import Tone
 from pitviper.media.writer import VideoWriter
-from pitviper.outputs import claim_numbered
+from pitviper.outputs import OutputFile, claim_numbered, make_folder, output_folder
 from pitviper.records import write_record
-from pitviper.studio.recording import Recording, Reel
-from pitviper.studio.work import Work
+from pitviper.studio.footage import FrameCache, Recording
+from pitviper.studio.history import History
+from pitviper.studio.project import Project, Sample, Target, without_gaps
+from pitviper.studio.workfile import in_words
 
 Kind = Literal["csv", "jsonl", "mot", "cvat", "yolo", "coco", "video", "training", "command"]
 NAMES: dict[Kind, tuple[str, str]] = {
@@ -46,119 +49,185 @@ NAMES: dict[Kind, tuple[str, str]] = {
 
 @dataclass
 class Export:
-    """One export, as far as it has come."""
+    """One export, as far as it has come. It has no project while it waits for tracking to end."""
 
     kind: Kind
-    path: Path
-    began: float
-    early: bool
-    """Some frames were still to be tracked."""
+    every: int
+    project: Project | None = None
+    path: Path | None = None
     share: float = 0.0
     done: bool = False
-    cancelled: bool = False
+    stopped: bool = False
     failure: str | None = None
-    text: str | None = None
+    remarks: tuple[str, ...] = ()
+    command: str | None = None
 
 
 @dataclass
 class Exporter:
     """`options` are those of `pitviper track` that choose the model."""
 
-    recording: Recording
-    reel: Reel
+    history: History
+    frames: FrameCache
+    alignment: Callable[[Project], Alignment]
     folder: Path
     options: list[str]
     last: Export | None = None
 
-    def start(self, kind: Kind, work: Work, alignment: Alignment, every: int) -> None:
+    def start(self, kind: Kind, every: int, alignment_problem: str | None) -> None:
+        """Even an export that is refused takes the place of the last, so that the old file is not offered as new."""
         if self.last and not self.last.done:
             raise InputError("another export is still running")
-        frames: dict[int, dict[str, Result]] = {}
-        for target in work.targets:
-            for frame, mark in target.marks().items():
-                frames.setdefault(frame, {})[target.name] = mark.result
-        if not frames:
-            raise InputError("there is nothing to export yet: draw a box first")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        early = any(leg.known < leg.reach for _, _, leg, _ in work.legs())
-        path = claim_numbered(self.recording.path, *NAMES[kind], Path, self.folder)
-        self.last = export = Export(kind, path, time.time(), early)
-        job = _Job(self, export, work, alignment, dict(sorted(frames.items())), every)
-        threading.Thread(target=job.run, daemon=True).start()
+        self.last = Export(kind, every)
+        if alignment_problem and kind in ("video", "training", "command"):
+            self.last.failure, self.last.done = alignment_problem, True
+        else:
+            threading.Thread(target=self._run, args=[self.last], daemon=True).start()
 
+    def stop(self) -> None:
+        with self.history.changed:
+            if self.last:
+                self.last.stopped = True
+            self.history.changed.notify_all()
 
-@dataclass
-class _Job:
-    exporter: Exporter
-    export: Export
-    work: Work
-    alignment: Alignment
-    frames: dict[int, dict[str, Result]]
-    every: int
+    def download(self) -> Path:
+        """The last export, if it is whole and of the project as it is now."""
+        export = self.last
+        if not export or not export.done or not export.path:
+            raise InputError("there is no finished export")
+        if export.project != self.history.project:
+            raise InputError("the work has changed since the last export: export again")
+        if not export.path.exists():
+            raise InputError(f"{export.path.name} is no longer there: export again")
+        return export.path
 
-    def run(self) -> None:
-        export = self.export
+    def state(self) -> dict[str, object] | None:
+        if not (export := self.last):
+            return None
+        done, failure = export.done, export.failure
         try:
-            with closing(self._write(export.path)) as shares:
-                for export.share in shares:
-                    if export.cancelled:
-                        raise InputError("it was stopped")
+            path = self.download() if done and not failure else None
+        except InputError as error:
+            path, failure = None, str(error)
+        return {
+            "done": done,
+            "waiting": export.project is None,
+            "share": export.share,
+            "failure": failure,
+            "path": path and str(path),
+            "download": path and path.name + (".zip" if path.is_dir() else ""),
+            "remarks": export.remarks,
+            "command": export.command,
+        }
+
+    def _run(self, export: Export) -> None:
+        history = self.history
+        with history.changed:
+            history.changed.wait_for(lambda: export.stopped or not history.project.pending)
+            export.project = project = history.project
+        try:
+            export.path = self._write(export, project)
         except Exception as error:  # whatever it is, the page must be told
-            export.failure = f"{export.path.name} is not whole: {error}"
+            export.failure = f"nothing was exported: {in_words(error)}"
         export.done = True
 
-    def _write(self, path: Path) -> Generator[float]:
-        kind, reel = self.export.kind, self.exporter.reel
-        rows = [
-            Row(frame, name, one.box, one.score, one.lost)
-            for frame, results in self.frames.items()
-            for name, one in results.items()
-        ]
-        labels = formats.Labels(Tracks.from_rows(rows), reel.size, reel.count)
-        if kind == "csv" or kind == "jsonl":
-            self._tracks(path, kind)
-        elif kind == "mot":
-            formats.write_mot(labels.tracks, path)
-        elif kind == "cvat":
-            with self.exporter.recording.open() as video:
-                formats.write_cvat(labels._replace(stored_scale=stored_scale(video)), path)
-        elif kind == "yolo" or kind == "coco":
-            absent = {(one.name, at) for one in self.work.targets for a, b in one.absent for at in range(a, b + 1)}
-            labels = labels._replace(
-                tracks=Tracks.from_rows(row for row in rows if (row.target, row.frame) not in absent)
-            )
-            count = labels.count_stills(self.every)
-            self.export.text = f"pictures: {count}"
-            with self.exporter.recording.open() as video:
-                yield from (done / count for done in formats.write_data_set(kind, labels, self.every, video, path))
-        elif kind == "command":
-            self.export.text = self._command(path)
-            path.write_text(self.export.text + "\n", encoding="utf-8")
-        else:
-            yield from self._video(path) if kind == "video" else self._training(path)
+    def _write(self, export: Export, project: Project) -> Path:
+        writer = _Writer(self, export, project)
+        kind, suffix = NAMES[export.kind]
+        make_folder(self.folder)
+        with ExitStack() as stack:
+
+            def claim(path: Path) -> tuple[Path, Path]:
+                if suffix:
+                    return path, stack.enter_context(OutputFile(path)).draft
+                return path, stack.enter_context(output_folder(path, lambda folder: folder.rglob("[!.]*")))
+
+            path, draft = claim_numbered(self.frames.recording.path, kind, suffix, claim, self.folder)
+            for export.share in stack.enter_context(closing(writer.write(draft, path))):
+                if export.stopped:
+                    raise InputError("it was stopped")
+        return path
+
+
+class _Writer:
+    """Writes one export. The longer steps yield the share that is done."""
+
+    def __init__(self, exporter: Exporter, export: Export, project: Project) -> None:
+        self._export, self._targets, self._options = export, project.targets, exporter.options
+        self._frames, self._recording = exporter.frames, exporter.frames.recording
+        self._alignment = exporter.alignment(project)
+        by_frame: dict[int, list[tuple[Target, Sample]]] = {}
+        for target in project.targets:
+            for frame, sample in target.samples().items():
+                by_frame.setdefault(frame, []).append((target, sample))
+        self._by_frame = dict(sorted(by_frame.items()))
+        if not by_frame:
+            raise InputError("draw a box first")
+        if gaps := [one.name for one in self._targets if without_gaps(one, self._frames.count) != one.keyframes]:
+            export.remarks += (f"Some frames are not tracked for {listed(gaps)}: press Track, and export again.",)
+
+    def write(self, path: Path, final: Path) -> Generator[float]:
+        """To the draft at `path`, which is to become `final`."""
+        yield 0.0
+        match kind := self._export.kind:
+            case "csv" | "jsonl":
+                self._tracks(path, kind)
+            case "mot":
+                formats.write_mot(self._labels().tracks, path)
+            case "cvat":
+                with self._recording.open() as video:
+                    formats.write_cvat(self._labels()._replace(stored_scale=stored_scale(video)), path)
+            case "yolo" | "coco":
+                yield from self._data_set(path, kind)
+            case "video":
+                yield from self._video(path)
+            case "training":
+                yield from self._training(path)
+            case "command":
+                self._command(path, final.with_suffix(".alignment.json").absolute())
+
+    def _labels(self, without_absent: bool = False) -> formats.Labels:
+        absent = {target.id: target.absent_frames() if without_absent else () for target in self._targets}
+        rows = (
+            Row(frame, target.name, sample.box, sample.score, sample.lost)
+            for frame, samples in self._by_frame.items()
+            for target, sample in samples
+            if frame not in absent[target.id]
+        )
+        return formats.Labels(Tracks.from_rows(rows), self._frames.size, self._frames.count)
+
+    def _data_set(self, folder: Path, kind: Literal["yolo", "coco"]) -> Iterator[float]:
+        """A frame with a lost target is left out, since it may show it. One with an absent target is not."""
+        labels, every = self._labels(without_absent=True), self._export.every
+        count = labels.count_stills(every)
+        self._export.remarks += (f"It has {counted_as(count, 'picture')}.",)
+        with self._recording.open() as video:
+            yield from (done / count for done in formats.write_data_set(kind, labels, every, video, folder))
 
     def _tracks(self, path: Path, kind: Literal["csv", "jsonl"]) -> None:
-        rows = ((frame, name, result) for frame, results in self.frames.items() for name, result in results.items())
+        rows = ((frame, target.name, one.result) for frame, found in self._by_frame.items() for target, one in found)
         write_track_file(path, kind, rows)
 
     def _video(self, path: Path) -> Iterator[float]:
-        first, last, opening = min(self.frames), max(self.frames), self.exporter.reel.frame(min(self.frames))
-        closing_heat = self.exporter.reel.frame(last).thermal
-        panels = Panels(self.alignment, opening, None if closing_heat is None else size_of(closing_heat))
-        with self.exporter.recording.open() as video, VideoWriter(path, video.fps) as film:
+        first, last = min(self._by_frame), max(self._by_frame)
+        opening = self._frames.frame(first)
+        panels = Panels(self._alignment, opening, self._frames.thermal_size)
+        with self._recording.open() as video, VideoWriter(path, video.fps) as film:
             video.seek(first)
-            for frame in islice(video, last - first + 1):
-                results = self.frames.get(frame.index, {})
-                shown = (overlay.Mark(name, one.box, one.score, one.lost) for name, one in results.items() if one.score)
-                film.write(panels.draw(frame, list(shown)), frame.time - opening.time)
+            for frame in takewhile(lambda frame: frame.index <= last, video):
+                marks = [
+                    Mark(target.name, sample.box, sample.score, sample.lost, colour=target.colour)
+                    for target, sample in self._by_frame.get(frame.index, [])
+                    if sample.score  # an absent target has none
+                ]
+                film.write(panels.draw(frame, marks), frame.time - opening.time)
                 yield (frame.index - first) / (last - first + 1)
 
     def _training(self, folder: Path) -> Iterator[float]:
         """Recordings are copied, unless it takes options to pair them."""
-        recording = self.exporter.recording
-        folder.mkdir()
+        recording = self._recording
         if recording.paired and recording != Recording(recording.source, recording.thermal):
-            yield from self._paired(folder)
+            yield from self._paired_films(folder)
         else:
             for name, path in (("video", recording.source), ("thermal", recording.thermal)):
                 if path and path.is_dir():
@@ -168,40 +237,76 @@ class _Job:
         self._save_alignment(folder / "alignment.json")
         self._tracks(folder / "groundtruth.csv", "csv")
 
-    def _paired(self, folder: Path) -> Iterator[float]:
-        """Where the thermal camera has no picture, its film is blank."""
-        with self.exporter.recording.open() as video:
-            some = next((frame.thermal for frame in video if frame.thermal is not None), None)
-        if some is None:
+    def _paired_films(self, folder: Path) -> Iterator[float]:
+        """Where the thermal camera has no picture, its film is blank. A damaged frame gets the next one's pictures."""
+        if not (size := self._frames.thermal_size):
             raise InputError("no frame has a thermal picture")
+        last, written, tone = max(self._by_frame), 0, None
         with ExitStack() as stack:
-            video, tone = stack.enter_context(self.exporter.recording.open()), None
-            films = [
-                stack.enter_context(VideoWriter(folder / f"{name}.mp4", video.fps)) for name in ("video", "thermal")
-            ]
-            for frame in islice(video, max(self.frames) + 1):
+            video = stack.enter_context(self._recording.open())
+            visible_film = stack.enter_context(VideoWriter(folder / "video.mp4", video.fps))
+            thermal_film = stack.enter_context(VideoWriter(folder / "thermal.mp4", video.fps))
+            for frame in takewhile(lambda frame: frame.index <= last, video):
                 assert frame.image is not None
-                films[0].write(frame.image, frame.time)
-                heat = np.full(some.shape[:2], GREY, np.uint8)
+                grey = np.full(size[::-1], GREY, np.uint8)
                 if frame.thermal is not None:
                     tone = Tone.measure(frame.thermal, tone)
-                    heat = tone.apply(frame.thermal)
-                films[1].write(heat[..., None].repeat(3, 2), frame.time)
-                yield frame.index / self.exporter.reel.count
+                    grey = tone.apply(frame.thermal)
+                for index in range(written, frame.index + 1):
+                    time = frame.time - (frame.index - index) / video.fps
+                    visible_film.write(frame.image, time)
+                    thermal_film.write(np.dstack([grey] * 3), time)
+                written = frame.index + 1
+                yield frame.index / (last + 1)
 
     def _save_alignment(self, path: Path) -> bool:
-        if (matrix := self.alignment.matrix) is not None:
-            sizes = {"visible_size": self.alignment.visible_size, "thermal_size": self.alignment.thermal_size}
+        if (matrix := self._alignment.matrix) is not None:
+            sizes = {"visible_size": self._alignment.visible_size, "thermal_size": self._alignment.thermal_size}
             write_record(path, Saved.model_validate({"homography": matrix.tolist(), **sizes}))
         return matrix is not None
 
-    def _command(self, path: Path) -> str:
-        given = {name: value for name, value in vars(self.exporter.recording).items() if value is not None}
+    def _command(self, path: Path, aligned: Path) -> None:
+        given = {name: value for name, value in vars(self._recording).items() if value is not None}
         given = {name: value.absolute() if isinstance(value, Path) else value for name, value in given.items()}
         words = ["pitviper", "track", *([str(given.pop("source"))] if "source" in given else [])]
-        if self._save_alignment(aligned := path.with_suffix(".alignment.json").absolute()):
+        if self._save_alignment(aligned):
             given["alignment"] = aligned
-        words += [f"--{name.replace('_', '-')}={value}" for name, value in given.items()] + self.exporter.options
-        for target in self.work.targets:
-            words += [f"--box={target.name}={','.join(map(str, key.mark[:4]))}@{key.frame}" for key in target.keys]
-        return oslex.join([*words, f"--end={max(self.frames)}"])
+        words += [f"--{name.replace('_', '-')}={value}" for name, value in given.items()] + self._options
+        for target in self._targets:
+            for keyframe in target.keyframes:
+                words.append(f"--box={target.name}={','.join(map(str, keyframe.sample.box))}@{keyframe.frame}")
+        self._export.command = oslex.join([*words, f"--end={max(self._by_frame)}"])
+        path.write_text(self._export.command + "\n", encoding="utf-8")
+        if any(target.absent or any(one.backward.length for one in target.keyframes) for target in self._targets):
+            self._export.remarks += ("The command tracks forward only, and knows nothing of absences.",)
+
+
+class _Pipe(io.RawIOBase):
+    """Holds what is written to it until it is drained."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    def write(self, chunk: bytes) -> int:  # type: ignore[override]
+        self._chunks.append(bytes(chunk))
+        return len(chunk)
+
+    def drain(self) -> bytes:
+        chunks, self._chunks = self._chunks, []
+        return b"".join(chunks)
+
+
+def zipped(folder: Path) -> Iterator[bytes]:
+    """A folder as a zip file, piece by piece, so that a large one takes neither memory nor disk."""
+    pipe = _Pipe()
+    with ZipFile(pipe, "w") as archive:
+        for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+            name = path.relative_to(folder.parent).as_posix().encode(errors="replace").decode()
+            with (
+                path.open("rb") as file,
+                archive.open(ZipInfo.from_file(path, name, strict_timestamps=False), "w") as entry,
+            ):
+                while block := file.read(2**20):
+                    entry.write(block)
+                    yield pipe.drain()
+    yield pipe.drain()

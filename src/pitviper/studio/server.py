@@ -1,66 +1,61 @@
-"""The studio, put together and served."""
+"""The studio's web server. Its routes are the page's own, and no interface for other programs."""
 
+import base64
+import io
+import json
+import mimetypes
+import os
 import secrets
 import socket
-import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import quote
 
 import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi import Path as InPath
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
+from fastapi.staticfiles import StaticFiles
+from PIL import Image
 
-from pitviper import InputError, Tracker
-from pitviper.media.alignment import Alignment
-from pitviper.studio.actions import Actions
-from pitviper.studio.app import make_app
-from pitviper.studio.desk import Desk
-from pitviper.studio.exporting import Exporter
-from pitviper.studio.guard import LOOPBACK
-from pitviper.studio.recording import Reel
-from pitviper.studio.saved import WorkFile
-from pitviper.studio.worker import Worker
+from pitviper import InputError
+from pitviper.geometry import Pixels
+from pitviper.media.frame import size_of
+from pitviper.studio.actions import Action, Studio
+from pitviper.studio.exporting import zipped
+from pitviper.studio.footage import View, jpeg
+from pitviper.studio.workfile import in_words
 
+PAGE = Path(__file__).with_name("page")
 USUAL_PORT = 8765
-COUNT_DELAY = 5.0
-"""Counting the frames reads the whole file, so it waits for the first picture to be shown, or so many seconds."""
+LOOPBACK = "localhost", "127.0.0.1", "::1"
+MAX_BODY = 2**16
+HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+Index = Annotated[int, InPath(ge=0, lt=2**31)]
 
 
-class Studio:
-    """`options` are those of `pitviper track` that choose the model that `make` uses."""
-
-    def __init__(
-        self,
-        reel: Reel,
-        alignment: Alignment,
-        make: Callable[[Alignment], Tracker],
-        options: list[str],
-        work: Path,
-        exports: Path,
-    ) -> None:
-        desk = Desk(WorkFile(work, reel.size, reel.declared), alignment)
-        self.actions = Actions(desk, reel, Exporter(reel.recording, reel, exports, options))
-        self.worker = Worker(desk, reel, make)
-        threading.Thread(target=self._count, daemon=True).start()
-
-    def _count(self) -> None:
-        self.actions.reel.count_wanted.wait(COUNT_DELAY)
+def serve(studio: Studio, host: str, port: int | None, ready: Callable[[str], object]) -> None:
+    """Until Ctrl-C or SIGTERM. `ready` gets the page's address."""
+    token = None if host.lower() in LOOPBACK else secrets.token_urlsafe(24)
+    config = uvicorn.Config(make_app(studio, token), log_level="error", timeout_graceful_shutdown=2)
+    with _listening(host, port) as listener:
+        shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        ready(f"http://{shown}:{listener.getsockname()[1]}/" + (f"?token={token}" if token else ""))
         try:
-            self.actions.reel.count_frames()
-        except InputError as error:
-            self.worker.fail(str(error))
-
-    def serve(self, host: str, port: int | None, ready: Callable[[str], object]) -> None:
-        """Until Ctrl-C or SIGTERM. `ready` gets the page's address."""
-        token = None if host.lower() in LOOPBACK else secrets.token_urlsafe(24)
-        app = make_app(self.actions, self.worker, token)
-        with _listening(host, port) as listener:
-            shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
-            ready(f"http://{shown}:{listener.getsockname()[1]}/" + (f"?token={token}" if token else ""))
-            try:
-                uvicorn.Server(uvicorn.Config(app, log_level="error", timeout_graceful_shutdown=2)).run([listener])
-            except KeyboardInterrupt:
-                if self.worker.job():
-                    self.actions.desk.save()
+            uvicorn.Server(config).run([listener])
+        except KeyboardInterrupt:
+            if studio.worker.busy:
+                studio.history.save()
 
 
 def _listening(host: str, port: int | None) -> socket.socket:
@@ -72,4 +67,109 @@ def _listening(host: str, port: int | None) -> socket.socket:
     try:
         return socket.create_server((host, port or 0), family=family)
     except (OSError, TypeError) as error:
-        raise InputError(f"cannot listen on {host}, port {port or 'any'}: {error}") from error
+        reason = in_words(error).partition(" (while attempting")[0]
+        raise InputError(f"cannot listen on {host}, port {port or 'any'}: {reason}") from error
+
+
+def make_app(studio: Studio, token: str | None) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.middleware("http")(_Guard(token))
+    mimetypes.add_type("text/javascript", ".js")  # Windows may say otherwise, and modules would not load
+
+    @app.exception_handler(InputError)
+    @app.exception_handler(OSError)
+    def refused(_: Request, error: Exception) -> Response:
+        return _refusal(400, in_words(error))
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> Response:
+        return _refusal(400, f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}")
+
+    @app.get("/api/state")
+    def state() -> Response:
+        return _json(studio.state())
+
+    @app.post("/api/action")
+    def act(action: Action) -> Response:
+        note = studio.act(action)
+        return _json(studio.state() | {"note": note and note.model_dump()})
+
+    @app.get("/api/runs/{run_id}/samples/{start}")
+    def samples(run_id: int, start: Index) -> Response:
+        return _json(list(studio.run(run_id).samples.copy().items())[start:])
+
+    @app.get("/api/runs/{run_id}/insights/{frame}")
+    def insight(run_id: int, frame: Index) -> Response:
+        found = studio.worker.insight(studio.run(run_id), frame)
+        return _json(found and {"templates": list(map(_data_url, found.templates)), "scores": found.scores.tolist()})
+
+    @app.get("/api/frames/{index}/{view}")
+    def picture(index: Index, view: View, quick: bool = False) -> Response:
+        frame, project = studio.frames.frame(index), studio.history.project
+        if view == "aligned" and (problem := studio.alignment_problem(project)):
+            raise InputError(problem)
+        headers = {"X-Frame": str(frame.index), "X-Time": str(frame.time)}
+        if frame.image is not None and view != "thermal":  # the page stretches a quick picture to this size
+            headers["X-Size"] = "{},{}".format(*size_of(frame.image))
+        content = jpeg(frame, view, studio.alignment(project), quick and "X-Size" in headers)
+        studio.frames.count_wanted.set()
+        return Response(content, media_type="image/jpeg", headers=headers)
+
+    @app.get("/api/download")
+    def download() -> Response:
+        path = studio.exporter.download()
+        name = os.fsencode(path.name).decode(errors="replace")
+        if path.is_file():
+            return FileResponse(path, filename=name)
+        headers = {"Content-Disposition": f"attachment; filename*=utf-8''{quote(name)}.zip"}
+        return StreamingResponse(zipped(path), media_type="application/zip", headers=headers)
+
+    app.mount("/", StaticFiles(directory=PAGE, html=True))
+    return app
+
+
+@dataclass(frozen=True)
+class _Guard:
+    """Lets in only the studio's own page on this machine; or, if there is a token, whoever has it."""
+
+    token: str | None
+
+    async def __call__(self, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = self._answer(request) or await proceed(request)
+        response.headers.update(HEADERS)
+        return response
+
+    def _answer(self, request: Request) -> Response | None:
+        host, length = request.headers.get("host", ""), request.headers.get("content-length", "0")
+        name, _, port = host.rpartition(":") if host[-1:].isdigit() and ":" in host else (host, "", "")
+        if request.headers.get("origin", f"//{host}").partition("//")[2] != host:
+            return _refusal(403, "a page of another site cannot use the studio")
+        if self.token is None and name.strip("[]").lower() not in LOOPBACK:  # a rebound name would be its own origin
+            return _refusal(403, "open the studio as localhost")
+        cookie = f"pitviper-{port if port.isdigit() else ''}"
+        if self.token and self._is_token(request.query_params.get("token")):
+            response = RedirectResponse("/")
+            response.set_cookie(cookie, self.token, httponly=True, samesite="lax")
+            return response
+        if self.token and not self._is_token(request.cookies.get(cookie)):
+            return _refusal(401, "open the address that the studio printed, with its token")
+        if "transfer-encoding" in request.headers or int(length) > MAX_BODY:
+            return _refusal(413, f"a request must state its length, which is at most {MAX_BODY} bytes")
+        return None
+
+    def _is_token(self, given: str | None) -> bool:
+        return secrets.compare_digest((given or "").encode(errors="replace"), (self.token or "").encode())
+
+
+def _json(content: object, status: int = 200) -> Response:
+    """In ASCII, since a file's name may not be valid Unicode."""
+    return Response(json.dumps(content), status, media_type="application/json")
+
+
+def _refusal(status: int, message: str) -> Response:
+    return _json({"error": message}, status)
+
+
+def _data_url(crop: Pixels) -> str:
+    Image.fromarray(crop[..., ::-1]).save(stream := io.BytesIO(), "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()

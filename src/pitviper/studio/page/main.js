@@ -1,55 +1,97 @@
-// The commands, each with its button and its keys.
+// The commands, each with its keys and its button.
 
-import { wholePoints } from "./aligning.js";
-import { commit } from "./boxes.js";
-import "./exports.js";
-import "./inspector.js";
-import { seek, togglePlay } from "./player.js";
-import { act, notify, sync } from "./server.js";
-import { setView, zoomBy, zoomToFit, zoomToTarget } from "./stage.js";
-import { $, boxAt, chosen, isAbsent, nextDoubt, onChange, store, update } from "./store.js";
+import * as aligning from "./aligning.js";
+import { commitDraft, nudge } from "./boxes.js";
+import "./panels.js";
+import { pause, seek, togglePlay } from "./player.js";
+import { beginDraft, chosenInSight, draggedPane, setView, zoomBy, zoomToFit, zoomToTarget } from "./stage.js";
+import { $, act, boxAt, choose, chosen, chosenBox, DOUBT, isAbsent, notify, onChange, store, sync, update } from "./store.js";
 import { clock, editName } from "./timeline.js";
 
-async function track(way) {
-  if (!chosen()) return notify("drag a box around the object first");
-  await seek(store.frame);
-  store.following = true;
-  const done = await act({ do: way });
-  if (!done || (!store.state.busy && !store.state.latest)) update({ following: false });
+// Commands run in the order in which they were given, each when the one before has had its effect.
+let commands = Promise.resolve();
+
+function enqueue(command) {
+  commands = commands.then(command).catch(reportError);
 }
 
-function stop() {
-  seek(store.shown.frame);
-  update({ absentFrom: null, draft: null, chosen: store.chosen || (store.state.targets.at(-1)?.id ?? 0) });
-  if (store.state.busy) act({ do: "stop" });
+export const commandsDone = () => commands;
+
+// An edit of boxes acts on what is on the screen. So it holds the picture still and waits for it first,
+// and it does nothing in Align, which shows no boxes.
+const onScreen = (edit) => async () => {
+  if (store.view === "align") return;
+  await pause();
+  await edit();
+};
+const onChosenBox = (edit) => onScreen(() => (store.draft || chosenInSight()) && edit());
+const going = (frameOf) => () => void seek(frameOf());
+
+async function track(action) {
+  update({ draft: null });
+  const done = await act({ do: action });
+  if (!done || store.frame !== store.shown.frame) return;
+  if (store.state.busy) update({ following: true });
+  else if (store.state.latest !== null) seek(store.state.latest);
 }
 
-function toDoubt(way) {
-  const frame = chosen() ? nextDoubt(chosen(), store.frame, way) : null;
-  frame === null ? notify(`no doubtful frame ${way > 0 ? "after this one; Shift+D looks back" : "before this one"}`) : seek(frame);
+// Escape gives up what is half done. Only if there is nothing of the kind does it stop the tracking.
+function escape() {
+  if (store.draft || store.absence || store.adding) return update({ draft: null, absence: null, adding: false });
+  return stop();
 }
 
-function toKey(way) {
-  const frames = chosen()?.keys.map((key) => key.frame) ?? [];
-  seek((way > 0 ? frames.find((frame) => frame > store.frame) : frames.findLast((frame) => frame < store.frame)) ?? store.frame);
+async function stop() {
+  pause();
+  if (store.state.busy) await act({ do: "stop" });
 }
 
-function absent() {
-  const other = store.absentFrom;
-  if (!chosen()) return;
-  if (other === null && isAbsent(chosen(), store.frame)) return act({ do: "present" });
-  update({ absentFrom: other === null ? store.frame : null });
-  if (other !== null) act({ do: "absent", other });
+// To where the next doubtful stretch begins, round the video's end if need be.
+function toDoubt(direction) {
+  const { frames } = store.state.video;
+  const doubtful = (frame) => {
+    const found = boxAt(chosen(), frame);
+    return found && (found.lost || found.score < DOUBT);
+  };
+  for (let distance = 1; distance <= frames; distance++) {
+    const frame = (store.frame + direction * distance + frames) % frames;
+    if (doubtful(frame) && !doubtful(frame - 1)) return void seek(frame);
+  }
+  notify(chosen() ? `no frame of ${chosen().name} is doubtful` : "choose a target first");
 }
 
-function nudge(x, y) {
-  const box = store.draft?.box ?? (chosen() && boxAt(chosen(), store.frame)?.box);
-  if (box) commit({ target: store.chosen, frame: store.frame, box: [box[0] + x, box[1] + y, box[2], box[3]] });
+function nearestKeyframe(direction) {
+  const frames = chosen()?.keyframes.map((keyframe) => keyframe.frame) ?? [];
+  return (direction > 0 ? frames.find((frame) => frame > store.frame) : frames.findLast((frame) => frame < store.frame)) ?? store.frame;
 }
 
-function choose(way) {
+// An absence belongs to the target for which it was begun.
+async function absent() {
+  const { absence, shown } = store;
+  if (absence) {
+    update({ absence: null });
+    choose(absence.target);
+    await act({ do: "absent", target: absence.target, other: absence.frame });
+  } else if (chosen() && isAbsent(chosen(), shown.frame)) await act({ do: "present" });
+  else if (chosen()) update({ absence: { target: store.chosen, frame: shown.frame } });
+}
+
+function erase() {
+  if (store.view === "align") return aligning.removePoint();
+  if (store.draft?.byKeys) return update({ draft: null });
+  return onChosenBox(() => chosenBox() && act({ do: "erase" }))();
+}
+
+function step(back) {
+  if (store.view === "align") return aligning.step(back);
+  if (store.draft?.byKeys) return update({ draft: null });
+  return act({ do: back ? "undo" : "redo" });
+}
+
+function chooseNext(direction) {
   const { targets } = store.state;
-  update({ chosen: targets.at((targets.indexOf(chosen()) + way) % targets.length)?.id ?? 0, absentFrom: null });
+  const place = chosen() ? targets.indexOf(chosen()) + direction : Math.min(0, direction);
+  if (targets.length) choose(targets.at(place % targets.length).id);
 }
 
 function nextView() {
@@ -57,82 +99,141 @@ function nextView() {
   if (store.state.video.paired) setView(views[(views.indexOf(store.view) + 1) % views.length]);
 }
 
-const hasBox = () => Boolean(chosen() && boxAt(chosen(), store.frame));
+const keepDraft = () => store.draft?.byKeys && commitDraft();
+const nudging = (x, y, sizing) => onChosenBox(() => nudge([x, y], sizing));
+const toggleAdding = () => update({ adding: !store.adding, draft: null, absence: null });
 
-// For each line of the list of shortcuts: what it does, then [key, action, button] for each key.
-const COMMANDS = [
+// For each line of the list of shortcuts: what it does, then [key, command, button] for each key.
+const SHORTCUTS = [
   ["Play or pause", ["Space", togglePlay, "play"]],
-  ["One frame back or on", ["←", () => seek(store.frame - 1), "back"], ["→", () => seek(store.frame + 1), "next"]],
-  ["Ten frames", ["Shift+←", () => seek(store.frame - 10)], ["Shift+→", () => seek(store.frame + 10)]],
-  ["The first or last frame", ["Home", () => seek(0)], ["End", () => seek(Infinity)]],
-  ["Track forward, or back", ["T", () => track("forward"), "forward"], ["Shift+T", () => track("backward"), "backward"]],
-  ["Track everything again, as after a change of model", ["Shift+R", () => act({ do: "again" })]],
-  ["Stop", ["Escape", stop, "stop"]],
+  ["One frame back or on", ["←", going(() => store.frame - 1), "back"], ["→", going(() => store.frame + 1), "next"]],
+  ["Ten frames", ["Shift+←", going(() => store.frame - 10)], ["Shift+→", going(() => store.frame + 10)]],
+  ["The first or last frame", ["Home", going(() => 0)], ["End", going(() => Infinity)]],
+  ["Track every target where it has no box yet", ["T", onScreen(() => track("forward")), "forward"]],
+  ["Track the chosen target back from a drawn box", ["Shift+T", onScreen(() => chosen() && track("backward")), "backward"]],
+  ["Track everything again, as after a change of model", ["Shift+R", onScreen(() => act({ do: "again" }))]],
+  ["Give up a box or an absence; or stop tracking", ["Escape", escape]],
   ["The next doubtful frame, or the one before", ["D", () => toDoubt(1), "doubt"], ["Shift+D", () => toDoubt(-1)]],
-  ["The drawn box before or after", ["[", () => toKey(-1)], ["]", () => toKey(1)]],
-  ["Begin or end an absence; within one, clear it", ["A", absent, "absent"]],
-  ["Delete this frame's box", ["Delete", () => hasBox() && act({ do: "erase" }), "erase"]],
-  ["Move the box by a pixel", ["I", () => nudge(0, -1)], ["J", () => nudge(-1, 0)], ["K", () => nudge(0, 1)], ["L", () => nudge(1, 0)]],
-  ["A new target", ["N", () => update({ chosen: 0, absentFrom: null }), "add"]],
-  ["Choose another target", ["↑", () => choose(-1)], ["↓", () => choose(1)]],
+  ["The drawn box before or after", ["[", going(() => nearestKeyframe(-1))], ["]", going(() => nearestKeyframe(1))]],
+  ["Begin or end an absence; within one, clear it", ["A", onScreen(absent), "absent"]],
+  ["Delete this frame's box; in Align, the selected point", ["Delete", erase, "erase"]],
+  ["Place a box with the arrow keys; then keep it", ["B", onScreen(() => (store.draft ? keepDraft() : beginDraft()))], ["Enter", keepDraft]],
+  ["Move the box by a pixel", ["I", nudging(0, -1)], ["J", nudging(-1, 0)], ["K", nudging(0, 1)], ["L", nudging(1, 0)]],
+  ["Size it by a pixel", ["Shift+I", nudging(0, -1, true)], ["Shift+J", nudging(-1, 0, true)], ["Shift+K", nudging(0, 1, true)], ["Shift+L", nudging(1, 0, true)]],
+  ["A new target", ["N", onScreen(() => store.adding || toggleAdding())]],
+  ["Choose another target", ["↑", () => chooseNext(-1)], ["↓", () => chooseNext(1)]],
   ["Rename it", ["R", editName]],
   ["Zoom in or out", ["+", () => zoomBy(1.5), "zoom-in"], ["-", () => zoomBy(1 / 1.5), "zoom-out"]],
   ["Zoom to the target, or to the whole picture", ["Z", zoomToTarget, "zoom-target"], ["0", zoomToFit, "zoom-fit"]],
+  ["Hide or show the labels", ["H", () => update({ labels: !store.labels }), "labels"]],
   ["Visible, side by side, or blended", ["V", nextView]],
-  ["Undo or redo", ["Ctrl+Z", () => act({ do: "undo" }), "undo"], ["Ctrl+Shift+Z", () => act({ do: "redo" }), "redo"]],
+  ["Undo or redo", ["Ctrl+Z", () => step(true), "undo"], ["Ctrl+Shift+Z", () => step(false), "redo"]],
   ["Export", ["E", () => $("#exports").showModal(), "show-exports"]],
   ["This list", ["?", () => $("#keys").showModal(), "show-keys"]],
 ];
-const NAMES = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Backspace: "Delete", "=": "+" };
-const actions = new Map([["Ctrl+Y", () => act({ do: "redo" })]]);
+const KEY_NAMES = { " ": "Space", ArrowLeft: "←", ArrowRight: "→", ArrowUp: "↑", ArrowDown: "↓", Backspace: "Delete", "=": "+" };
+const ARROWS = { "←": [-10, 0], "→": [10, 0], "↑": [0, -10], "↓": [0, 10] };
+const REPEATING_KEYS = /^(Shift\+)?[←→↑↓IJKLD[\]+-]$/;
+const byKey = new Map([["Ctrl+Y", () => step(false)]]);
 
-for (const [purpose, ...keys] of COMMANDS) {
+const onClick = (selector, command) => $(selector).addEventListener("click", () => store.shown && enqueue(command));
+
+for (const [purpose, ...keys] of SHORTCUTS) {
   const [term, meaning] = ["dt", "dd"].map((tag) => $("#keys dl").appendChild(document.createElement(tag)));
   meaning.textContent = purpose;
-  for (const [key, action, button] of keys) {
+  for (const [key, command, button] of keys) {
     term.appendChild(document.createElement("kbd")).textContent = key;
-    actions.set(key, action);
-    if (button) Object.assign($(`#${button}`), { title: `${purpose} (${key})`, onclick: () => store.shown && action() });
+    byKey.set(key, command);
+    if (!button) continue;
+    $(`#${button}`).title = `${purpose} (${key})`;
+    onClick(`#${button}`, command);
   }
 }
 
-addEventListener("keydown", (event) => {
-  const name = NAMES[event.key] ?? (event.key.length === 1 ? event.key.toUpperCase() : event.key);
-  const shift = event.shiftKey && /^[A-Z←→]$/.test(name) ? "Shift+" : "";
-  const action = actions.get((event.ctrlKey || event.metaKey ? "Ctrl+" : "") + shift + name);
-  const typing = event.target.matches("input:not([type=range]), button:focus-visible") && (event.target.matches("input") || name === "Space");
-  if (!action || !store.shown || typing || event.altKey || $("dialog[open]")) return;
-  event.preventDefault();
-  action();
-});
-// A clicked button gives up the focus, so that Space plays instead of pressing it again.
-addEventListener("click", (event) => event.detail && !event.target.closest("dialog") && event.target.closest("button")?.blur());
+// Text fields get every key, a slider its arrows, and a button the keys that press it.
+function belongsToControl(element, name) {
+  if (element.matches("input[type=range]")) return name in ARROWS;
+  if (element.matches("button")) return name === "Space" || (name === "Enter" && !store.draft?.byKeys);
+  return element.matches("input");
+}
 
-for (const button of document.querySelectorAll("[data-view]")) button.onclick = () => setView(button.dataset.view);
-$("#blend").oninput = (event) => update({ blend: Number(event.target.value) });
-$("#frame").onchange = (event) => seek(Number(event.target.value));
-$("#frame").onkeydown = (event) => event.key === "Enter" && event.target.blur();
-$("#align-back").onclick = () => update({ points: store.points.slice(0, -1) });
-$("#align-apply").onclick = async () => (await act({ do: "align", matches: wholePoints() })) && setView("blend");
+addEventListener("keydown", (event) => {
+  const name = KEY_NAMES[event.key] ?? (event.key.length === 1 ? event.key.toUpperCase() : event.key);
+  const shift = event.shiftKey && /^[A-Z←→↑↓]$/.test(name) ? "Shift+" : "";
+  const control = event.ctrlKey || event.metaKey ? "Ctrl+" : "";
+  const [key, arrow] = [control + shift + name, ARROWS[control + name]];
+  if (!store.shown || event.altKey || $("dialog[open]") || belongsToControl(event.target, name) || !(byKey.has(key) || arrow)) return;
+  event.preventDefault();
+  if (draggedPane()) return void (key === "Escape" && draggedPane().cancelDrag());
+  if (event.repeat && !REPEATING_KEYS.test(key)) return;
+  if (key === "R" && chosen() && !store.draft) return editName(); // at once, or the name's letters would be commands
+  enqueue(() => (arrow && store.draft?.byKeys ? nudge(arrow, event.shiftKey) : byKey.get(key)?.()));
+});
+
+// The second click of a double click presses no button: that may be another one, which has just moved there.
+addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (!button || !event.detail) return;
+  if (!button.closest("dialog")) button.blur(); // so that Space plays, instead of pressing it again
+  if (event.detail === 1 || "repeats" in button.dataset) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+
+for (const view of ["visible", "side", "blend", "align"]) onClick(`[data-view=${view}]`, () => setView(view));
+onClick("#stop", stop);
+onClick("#add", onScreen(toggleAdding));
+onClick("#align-remove", aligning.removePoint);
+onClick("#align-apply", async () => (await aligning.apply()) && setView("blend"));
+$("#blend").addEventListener("input", (event) => update({ blend: Number(event.target.value) }));
+
+const frameField = $("#frame");
+frameField.addEventListener("focus", () => frameField.select());
+frameField.addEventListener("change", () => frameField.value && seek(Number(frameField.value)));
+frameField.addEventListener("blur", () => update());
+frameField.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") frameField.value = store.frame;
+  if (event.key === "Enter" || event.key === "Escape") frameField.blur();
+});
+
+function status() {
+  const { unsaved, busy, targets } = store.state;
+  if (!store.online) return "The studio is not running";
+  if (unsaved) return "Cannot save";
+  if (busy) return "Tracking…";
+  return targets.length ? "Saved" : "";
+}
+
+function absenceButtonText() {
+  if (store.absence) return "…absent to here";
+  return chosen() && isAbsent(chosen(), store.frame) ? "Clear absence" : "Absent from here";
+}
 
 onChange(() => {
-  const [{ video, file, unsaved, busy, undo, redo }, target] = [store.state, chosen()];
+  const { video, file, unsaved, busy, undo, redo, targets } = store.state;
   document.title = `${video.name} · pitviper studio`;
   $("#video-name").textContent = video.name;
-  Object.assign($("#saved"), { title: unsaved ?? file, className: store.online && !unsaved ? "" : "offline" });
-  const saving = unsaved ? "Cannot save" : busy ? "Tracking…" : store.state.targets.length ? "Saved" : "";
-  $("#saved").textContent = store.online ? saving : "The studio is not running";
-  if (document.activeElement !== $("#frame")) $("#frame").value = store.frame;
+  Object.assign($("#saved"), { textContent: status(), title: unsaved ?? file, className: store.online && !unsaved ? "" : "offline" });
+  if (document.activeElement !== frameField) frameField.value = store.frame;
   $("#clock").textContent = `/ ${video.frames - 1}${video.counted ? "" : "…"}  ·  ${clock(store.shown?.main.time ?? 0, 2)}`;
   $("#play use").setAttribute("href", store.playing ? "#i-pause" : "#i-play");
-  const within = target && isAbsent(target, store.frame);
-  $("#absent").textContent = store.absentFrom !== null ? "…absent to here" : within ? "Clear absence" : "Absent from here";
-  $("#add").ariaPressed = !target;
-  const usable = { undo, redo, stop: busy, erase: hasBox(), "zoom-target": hasBox(), forward: target, backward: target, doubt: target, absent: target };
+  $("#absent").textContent = absenceButtonText();
+  $("#add").ariaPressed = store.adding;
+  $("#labels").ariaPressed = store.labels;
+  const editing = store.view !== "align";
+  const usable = {
+    undo: editing ? undo : aligning.canStep(true) || aligning.points().length,
+    redo: editing ? redo : aligning.canStep(false),
+    stop: busy,
+    add: editing,
+    forward: editing && targets.length,
+    backward: editing && chosen(),
+    absent: editing && (chosen() || store.absence),
+    doubt: chosen(),
+    erase: chosenBox(),
+    "zoom-target": chosenBox(),
+  };
   for (const [id, able] of Object.entries(usable)) $(`#${id}`).disabled = !able;
 });
 
-// A reload comes back to the same frame and target, if it is of the same video.
-addEventListener("pagehide", () => store.state && sessionStorage.setItem("place", JSON.stringify([store.frame, store.chosen, store.state.file])));
-[store.frame, store.chosen, store.file] = JSON.parse(sessionStorage.getItem("place")) ?? [0, 0];
 sync();

@@ -28,6 +28,10 @@ export class Pane {
     return this.fit * this.view.zoom;
   }
 
+  get middle() {
+    return [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2];
+  }
+
   // Where the picture's corner lies on the canvas. No more of the canvas is left empty than must be.
   get origin() {
     return [[this.canvas.clientWidth, this.view.x], [this.canvas.clientHeight, this.view.y]].map(([room, centre], axis) => {
@@ -50,23 +54,28 @@ export class Pane {
   }
 
   // Put a point of the picture at a place on the canvas.
-  hold(point, place = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2]) {
+  hold(point, place = this.middle) {
     this.view.x = (point[0] + (this.canvas.clientWidth / 2 - place[0]) / this.scale) / this.size[0];
     this.view.y = (point[1] + (this.canvas.clientHeight / 2 - place[1]) / this.scale) / this.size[1];
   }
 
-  zoomBy(factor, place = [this.canvas.clientWidth / 2, this.canvas.clientHeight / 2], to = place) {
+  zoomBy(factor, place = this.middle, to = place) {
     const point = this.toPicture(place);
     this.view.zoom = clamp(this.view.zoom * factor, 1, Math.max(1, MOST_SCALE / this.fit));
     this.hold(point, to);
     update();
   }
 
+  cancelDrag() {
+    this.drag?.cancel();
+    this.drag = null;
+  }
+
   press(event) {
     this.canvas.setPointerCapture(event.pointerId);
     this.touches.set(event.pointerId, this.at(event));
     document.activeElement?.blur();
-    this.drag?.cancel();
+    this.cancelDrag();
     const alone = this.touches.size === 1 && event.button === 0;
     this.drag = alone ? this.handlers.press(this, this.toPicture(this.at(event)), event) : null;
   }
@@ -84,7 +93,8 @@ export class Pane {
 
   release(event) {
     this.touches.delete(event.pointerId);
-    this.drag?.[event.type === "pointerup" ? "finish" : "cancel"]();
+    if (event.type === "pointercancel") this.cancelDrag();
+    this.drag?.finish();
     this.drag = null;
   }
 

@@ -1,10 +1,9 @@
 // Which frame is on the screen. Only one is on its way at a time, so scrubbing never builds up a backlog.
 
-import { notify, onSync, request } from "./server.js";
-import { clamp, store, update } from "./store.js";
+import { clamp, notify, onSync, request, store, update } from "./store.js";
 
-const VIEWS = { visible: ["main"], side: ["main", "aligned"], blend: ["main", "aligned"], align: ["main", "thermal"] };
-const REST = 150;
+const PICTURES = { visible: ["main"], side: ["main", "aligned"], blend: ["main", "aligned"], align: ["main", "thermal"] };
+const REST = 150; // milliseconds without moving, after which the picture is fetched in full detail
 let loading = null;
 let moving = false;
 let restTimer;
@@ -12,23 +11,23 @@ let restTimer;
 const wanted = () => ({
   frame: store.frame,
   quick: moving && !store.magnified,
-  look: JSON.stringify([VIEWS[store.view], store.state.matches]),
+  look: JSON.stringify([PICTURES[store.view], store.state.matches]),
 });
 
 async function picture(frame, view, quick) {
   const response = await request(`frames/${frame}/${view}?quick=${quick}`);
   const image = await createImageBitmap(await response.blob());
   const size = response.headers.get("X-Size")?.split(",").map(Number) ?? [image.width, image.height];
-  return { image, size, time: Number(response.headers.get("X-Time")) };
+  return { image, size, time: Number(response.headers.get("X-Time")), damaged: Number(response.headers.get("X-Frame")) !== frame };
 }
 
 async function catchUp() {
   for (let next = wanted(); ; next = wanted()) {
     const { shown } = store;
     if (shown?.frame === next.frame && shown.look === next.look && (next.quick || !shown.quick)) return;
-    const [main, second] = await Promise.allSettled(VIEWS[store.view].map((view) => picture(next.frame, view, next.quick)));
+    const [main, second] = await Promise.allSettled(PICTURES[store.view].map((view) => picture(next.frame, view, next.quick)));
     if (main.reason) {
-      if (store.online) notify(main.reason.message);
+      if (store.online) notify(main.reason.message, { error: true });
       return update({ playing: false, frame: shown?.frame ?? 0 });
     }
     update({ shown: { ...next, main: main.value, second: second?.value, problem: second?.reason?.message } });
@@ -36,16 +35,23 @@ async function catchUp() {
   }
 }
 
+// Resolves when the screen has caught up.
 export function show() {
   loading ??= catchUp().finally(() => (loading = null));
   return loading;
 }
 
+function rest() {
+  if (!store.playing && !store.following) moving = false;
+  show();
+}
+
 function move(frame, quickly) {
   moving = quickly;
   clearTimeout(restTimer);
-  restTimer = setTimeout(() => (store.playing || store.following || (moving = false), show()), REST);
-  update({ frame: clamp(Math.round(frame), 0, store.state.video.frames - 1) });
+  restTimer = setTimeout(rest, REST);
+  frame = clamp(Math.round(frame), 0, store.state.video.frames - 1);
+  update({ frame, draft: store.draft?.frame === frame ? store.draft : null });
   return show();
 }
 
@@ -55,10 +61,13 @@ export function seek(frame, quickly = false) {
   return move(frame, quickly);
 }
 
-export async function togglePlay() {
-  if (store.playing) return seek(store.shown.frame);
+// Hold the picture still: where it is, if it moves by itself, and otherwise where the person sent it.
+export const pause = () => seek(store.playing || store.following ? store.shown.frame : store.frame);
+
+async function play() {
   const { frames, fps } = store.state.video;
-  const [first, began, turn] = [store.frame === frames - 1 ? 0 : store.frame, performance.now(), Symbol()];
+  const first = store.frame === frames - 1 ? 0 : store.frame;
+  const [began, turn] = [performance.now(), Symbol()];
   update({ playing: turn, following: false });
   while (store.playing === turn) {
     const due = first + Math.floor(((performance.now() - began) * fps) / 1000);
@@ -67,9 +76,14 @@ export async function togglePlay() {
   }
 }
 
+export function togglePlay() {
+  if (store.playing) pause();
+  else play();
+}
+
 onSync(async () => {
   const { busy, latest } = store.state;
   if (!store.following) return void show();
   store.following = busy;
-  await move(latest?.target === store.chosen ? latest.frame : store.frame, busy);
+  await move(latest ?? store.frame, busy);
 });

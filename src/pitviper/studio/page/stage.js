@@ -4,82 +4,115 @@ import * as aligning from "./aligning.js";
 import * as boxes from "./boxes.js";
 import { Pane, wholeView } from "./pane.js";
 import { seek, show } from "./player.js";
-import { $, boxAt, chosen, clamp, onChange, store, update } from "./store.js";
+import { $, chosen, chosenBox, clamp, onChange, sentence, store, targetOf, update } from "./store.js";
 
-const shared = wholeView();
-const own = wholeView();
-const panes = [$("#left"), $("#right")].map((canvas, camera) => new Pane(canvas, shared, {
+const sharedView = wholeView();
+const thermalView = wholeView(); // while aligning, the thermal picture zooms by itself
+const panes = [$("#left"), $("#right")].map((canvas, camera) => new Pane(canvas, sharedView, {
   press(pane, point, event) {
     if (!store.shown) return null;
     seek(store.shown.frame);
-    return store.view === "align" ? aligning.press(camera, point) : boxes.press(pane, point, event);
+    return store.view === "align" ? aligning.press(pane, point, event, camera) : boxes.press(pane, point, event);
   },
   cursor: (pane, point) => (store.view === "align" ? "crosshair" : boxes.cursor(pane, point)),
 }));
-let centredOn = null;
+const [left, right] = panes;
+let keptInView = null;
 
-export const zoomBy = (factor) => panes[0].zoomBy(factor);
+const centreOf = (box) => [box[0] + box[2] / 2, box[1] + box[3] / 2];
+
+export const draggedPane = () => panes.find((pane) => pane.drag);
+export const zoomBy = (factor) => left.zoomBy(factor);
+export const beginDraft = () => boxes.beginDraft(left.toPicture(left.middle), Math.ceil(Math.min(48 / left.scale, ...left.size)));
 
 export function zoomToFit() {
-  for (const view of [shared, own]) Object.assign(view, wholeView());
+  for (const view of [sharedView, thermalView]) Object.assign(view, wholeView());
   update();
 }
 
 export function zoomToTarget() {
-  const [pane, box] = [panes[0], chosen() && boxAt(chosen(), store.shown.frame)?.box];
+  const box = (store.draft ?? chosenBox())?.box;
   if (!box) return;
-  pane.zoomBy(Math.min(pane.canvas.clientWidth / box[2], pane.canvas.clientHeight / box[3]) / 4 / pane.scale);
-  pane.hold([box[0] + box[2] / 2, box[1] + box[3] / 2]);
+  left.zoomBy(Math.min(left.canvas.clientWidth / box[2], left.canvas.clientHeight / box[3]) / 4 / left.scale);
+  left.hold(centreOf(box));
 }
 
 export function setView(view) {
-  update({ view, points: view === "align" ? store.state.matches : [] });
+  update({ view, draft: null });
   show();
 }
 
-// When zoomed in, a target that moves from frame to frame is kept in view.
-function keepInView(pane) {
-  const box = chosen() && boxAt(chosen(), store.shown.frame)?.box;
-  if (centredOn === store.shown.frame || !box) return;
-  centredOn = store.shown.frame;
-  const centre = [box[0] + box[2] / 2, box[1] + box[3] / 2];
-  const room = [pane.canvas.clientWidth, pane.canvas.clientHeight];
-  pane.hold(centre, pane.toCanvas(centre).map((value, axis) => clamp(value, 0.25 * room[axis], 0.75 * room[axis])));
+// False if the chosen box had been panned out of sight. It is then brought back.
+export function chosenInSight() {
+  const box = chosenBox()?.box;
+  if (!box || sharedView.zoom === 1) return true;
+  const [low, high] = [left.toPicture([0, 0]), left.toPicture([left.canvas.clientWidth, left.canvas.clientHeight])];
+  if ([0, 1].every((axis) => box[axis] <= high[axis] && box[axis] + box[axis + 2] >= low[axis])) return true;
+  left.hold(centreOf(box));
+  update();
+  return false;
+}
+
+// When zoomed in, the view follows the chosen box from frame to frame, and a box that keys move.
+function keepInView() {
+  const byKeys = store.draft?.byKeys && store.draft.box;
+  const [box, moment] = [byKeys || chosenBox()?.box, JSON.stringify([store.shown.frame, store.chosen, byKeys || null])];
+  if (!box || moment === keptInView) return;
+  keptInView = moment;
+  if (draggedPane()) return; // the picture must not move under the pointer
+  const room = [left.canvas.clientWidth, left.canvas.clientHeight];
+  left.hold(centreOf(box), left.toCanvas(centreOf(box)).map((value, axis) => clamp(value, 0.25 * room[axis], 0.75 * room[axis])));
 }
 
 function hint() {
-  const [target, { shown, view }] = [chosen(), store];
+  const { shown, view, state, draft, absence } = store;
   if (view === "align") return shown.problem ?? aligning.advice();
-  if (shown.problem) return shown.problem.includes("alignment") ? "The cameras show different views: press Align" : shown.problem;
-  if (store.absentFrom !== null) return "Go to the last frame without the target, and press A again";
-  if (!target) return store.draft ? "" : "Drag a box around the object. Scroll to zoom";
-  const untracked = target.keys.every((key) => !key.forward.reach && !key.backward.reach);
-  return untracked && target.keys.length ? "Press Track, or T. If the box strays, drag it back" : "";
+  if (draft) return draft.byKeys ? "Arrows move the box, and with Shift they size it. I J K L do so finely. Enter keeps it" : "";
+  if (absence) return `Go to the last frame without ${targetOf(absence.target)?.name ?? "the target"}, and end the absence`;
+  if (aligning.unapplied()) return "Your points are not in use yet: press Align, then Apply";
+  if (state.unaligned || shown.problem) return state.unaligned ?? shown.problem;
+  if (shown.main.damaged) return "This frame is damaged, so the next one is shown";
+  if (!chosen()?.keyframes.length) return "Drag a box around the object, or press B";
+  return !state.busy && state.targets.some((target) => target.gaps) ? "Press Track, or T. If a box strays, drag it back" : "";
+}
+
+function captions() {
+  const { view, state } = store;
+  const main = state.video.thermalOnly ? "Thermal" : "Visible";
+  return [view === "blend" ? "Visible and thermal" : main, view === "align" ? "Thermal, as recorded" : "Thermal, aligned"];
 }
 
 onChange(() => {
   const { shown, view, state } = store;
-  const [left, right] = panes;
   $("#views").hidden = !state.video.paired;
   $("#blend").hidden = view !== "blend";
   for (const button of document.querySelectorAll("[data-view]")) button.ariaPressed = button.dataset.view === view;
-  right.canvas.hidden = view !== "side" && view !== "align";
-  right.view = view === "align" ? own : shared;
+  right.canvas.parentElement.hidden = view !== "side" && view !== "align";
+  right.view = view === "align" ? thermalView : sharedView;
   if (!shown) return;
   left.size = shown.main.size;
-  if (view !== "align") keepInView(left);
-  const layers = [[[shown.main, 1], [view === "blend" && shown.look.includes("aligned") && shown.second, store.blend]], [[shown.second, 1]]];
+  keepInView();
+  const blended = view === "blend" && shown.look.includes("aligned") ? shown.second : null;
+  const layers = [[[shown.main, 1], [blended, store.blend]], [[shown.second, 1]]];
   panes.forEach((pane, camera) => {
-    if (pane.canvas.hidden) return;
+    if (pane.canvas.parentElement.hidden) return;
     const pen = pane.paint(layers[camera]);
-    Object.assign(pane.canvas.dataset, { frame: shown.frame, look: shown.look, scale: pane.scale, origin: pane.origin });
+    let labels = [];
     if (view === "align") aligning.drawPoints(pane, pen, camera);
-    else if (!camera || shown.second) boxes.drawBoxes(pane, pen);
+    else if (pane === left || shown.second) labels = boxes.drawBoxes(pane, pen);
+    Object.assign(pane.canvas.nextElementSibling, { textContent: captions()[camera], hidden: !state.video.paired && !state.video.thermalOnly });
+    Object.assign(pane.canvas.dataset, { frame: shown.frame, look: shown.look, scale: pane.scale, origin: pane.origin, labels: JSON.stringify(labels) });
   });
-  store.magnified = shared.zoom > 1.5;
+  store.magnified = sharedView.zoom > 1.5;
   $("#zoom-fit").textContent = `${Math.round(100 * left.scale)}%`;
-  $("#hint").hidden = !($("#hint span").textContent = hint());
-  $("#align-back").hidden = $("#align-apply").hidden = view !== "align";
-  $("#align-back").disabled = !store.points.length;
-  $("#align-apply").disabled = aligning.wholePoints().length === 1;
+  const advice = hint();
+  $("#hint").hidden = !advice;
+  $("#hint span").textContent = advice && sentence(advice);
+  const clearing = !aligning.points().length && state.matches.length > 0;
+  Object.assign($("#align-remove"), { hidden: view !== "align", disabled: !aligning.points().length });
+  Object.assign($("#align-apply"), {
+    hidden: view !== "align",
+    disabled: !clearing && aligning.wholePoints().length < 2,
+    textContent: clearing ? "Remove alignment" : "Apply",
+  });
 });

@@ -1,8 +1,7 @@
 // A ruler, and a row for each target: its name, confidence, lost and absent stretches, and drawn boxes.
 
 import { seek } from "./player.js";
-import { act } from "./server.js";
-import { $, boxAt, clamp, colourOf, DOUBT, onChange, penFor, store, tone, update } from "./store.js";
+import { $, act, boxAt, choose, chosen, clamp, colourOf, DOUBT, onChange, penFor, render, store, targetOf, themeColour, update } from "./store.js";
 
 const MARGIN = 8;
 const FEWEST_FRAMES = 20;
@@ -23,9 +22,8 @@ function scrubs(canvas, target) {
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
     document.activeElement?.blur();
-    const keys = store.state.targets.find((one) => one.id === target)?.keys ?? [];
-    const near = keys.find((key) => Math.abs(xOf(key.frame + 0.5) - event.offsetX) < 6);
-    if (target) update({ chosen: target });
+    const near = targetOf(target)?.keyframes.find((keyframe) => Math.abs(xOf(keyframe.frame + 0.5) - event.offsetX) < 6);
+    if (target) choose(target);
     seek(near?.frame ?? Math.floor(frameAt(event.offsetX)));
   };
   canvas.onpointermove = (event) => canvas.hasPointerCapture(event.pointerId) && seek(Math.floor(frameAt(event.offsetX)), true);
@@ -44,20 +42,36 @@ scrubs($("#ruler"));
 function makeRow(id) {
   const row = $("#row").content.firstElementChild.cloneNode(true);
   const name = row.querySelector("input");
-  name.onfocus = () => (name.select(), update({ chosen: id }));
-  name.onchange = () => act({ do: "rename", target: id, name: name.value }).then(() => update());
-  name.onkeydown = (event) => event.key === "Enter" && name.blur();
-  row.querySelector("button").onclick = () => act({ do: "remove", target: id });
+  name.addEventListener("focus", () => {
+    name.select();
+    choose(id);
+  });
+  name.addEventListener("change", async () => {
+    if (!targetOf(id) || name.value === targetOf(id).name) return;
+    row.renaming = true;
+    await act({ do: "rename", target: id, name: name.value });
+    row.renaming = false;
+    update();
+  });
+  name.addEventListener("keydown", (event) => {
+    if (event.key === "Escape") name.value = targetOf(id).name;
+    if ((event.key === "Enter" || event.key === "Escape") && !event.isComposing) name.blur();
+  });
+  row.querySelector("i").addEventListener("click", () => choose(id));
+  row.querySelector("button").addEventListener("click", () => act({ do: "remove", target: id }));
   scrubs(row.querySelector("canvas"), id);
   return row;
 }
 
-export const editName = () => rows.get(store.chosen)?.querySelector("input").focus();
+export function editName() {
+  render(); // a target that has just been drawn may have no row yet
+  rows.get(chosen()?.id)?.querySelector("input").focus();
+}
 
 function drawRuler() {
   const [pen, { fps }] = [penFor($("#ruler")), store.state.video];
   const gap = [0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600].find((one) => (one * fps * room()) / length() > 70) ?? 36000;
-  Object.assign(pen, { font: "11px system-ui, sans-serif", fillStyle: tone("dim") });
+  Object.assign(pen, { font: "11px system-ui, sans-serif", fillStyle: themeColour("dim") });
   for (let tick = Math.ceil(span.first / fps / gap); tick * gap * fps < span.first + length(); tick++) {
     const x = xOf(tick * gap * fps + 0.5);
     pen.fillRect(x, 27, 1, 11);
@@ -78,9 +92,10 @@ function drawPlayhead(pen, top) {
 function columns(target) {
   const [found, last] = [new Map(), Math.min(store.state.video.frames, span.first + length())];
   for (let frame = Math.floor(span.first); frame < last; frame++) {
-    const [mark, left] = [boxAt(target, frame), Math.floor(xOf(frame))];
-    const score = mark && (mark.lost ? -1 : mark.score);
-    if (mark && !(found.get(left)?.score < score)) found.set(left, { score, width: Math.max(1, Math.floor(xOf(frame + 1)) - left) });
+    const [box, left] = [boxAt(target, frame), Math.floor(xOf(frame))];
+    if (!box) continue;
+    const [score, width] = [box.lost ? -1 : box.score, Math.max(1, Math.floor(xOf(frame + 1)) - left)];
+    if (!found.has(left) || score <= found.get(left).score) found.set(left, { score, width, outdated: box.outdated });
   }
   return found;
 }
@@ -91,22 +106,24 @@ function drawRow(row, target) {
     pen.fillStyle = style;
     pen.fillRect(xOf(first), 6, Math.max(1, xOf(last + 1) - xOf(first)), 26);
   };
-  band(0, store.state.video.frames - 1, tone("ground"));
-  for (const key of target.keys) band(key.frame - key.backward.reach, key.frame + key.forward.reach, "#1c2b29");
+  band(0, store.state.video.frames - 1, themeColour("ground"));
+  for (const { frame, forward, backward } of target.keyframes) band(frame - backward.length, frame + forward.length, "#1c2b29");
   const stamp = JSON.stringify([target, span, room(), store.state.video.frames]);
   if (row.stamp !== stamp) Object.assign(row, { stamp, columns: columns(target) });
-  const [sure, doubt, lost] = ["sure", "doubt", "lost"].map(tone);
-  for (const [left, { score, width }] of row.columns) {
+  const [sure, doubt, lost] = ["sure", "doubt", "lost"].map(themeColour);
+  for (const [left, { score, width, outdated }] of row.columns) {
     const height = score < 0 ? 26 : Math.max(8, 26 * score);
     pen.fillStyle = score < 0 ? lost : score < DOUBT ? doubt : `${sure}a0`;
+    pen.globalAlpha = outdated ? 0.4 : 1;
     pen.fillRect(left, 32 - height, width, height);
   }
+  pen.globalAlpha = 1;
   for (const [first, last] of target.absent) band(first, last, "#566070");
-  const from = store.absentFrom;
-  if (from !== null && target.id === store.chosen) band(Math.min(from, store.frame), Math.max(from, store.frame), "#566070c0");
-  Object.assign(pen, { fillStyle: "#fff", strokeStyle: tone("ground"), lineWidth: 3 });
-  for (const key of target.keys) {
-    const diamond = new Path2D(`M${xOf(key.frame + 0.5)} 13l6 6-6 6-6-6z`);
+  const { absence } = store;
+  if (absence?.target === target.id) band(Math.min(absence.frame, store.frame), Math.max(absence.frame, store.frame), "#566070c0");
+  Object.assign(pen, { fillStyle: "#fff", strokeStyle: themeColour("ground"), lineWidth: 3 });
+  for (const { frame } of target.keyframes) {
+    const diamond = new Path2D(`M${xOf(frame + 0.5)} 13l6 6-6 6-6-6z`);
     pen.stroke(diamond);
     pen.fill(diamond);
   }
@@ -116,16 +133,21 @@ function drawRow(row, target) {
 onChange(() => {
   const { targets, video } = store.state;
   span.first = clamp(clamp(span.first, store.frame + 1 - 0.95 * length(), store.frame - 0.05 * length()), 0, video.frames - length());
-  for (const [id, row] of rows) if (!targets.some((target) => target.id === id)) row.remove(), rows.delete(id);
+  for (const [id, row] of rows) {
+    if (targetOf(id)) continue;
+    rows.delete(id);
+    row.remove();
+  }
   targets.forEach((target, place) => {
     if (!rows.has(target.id)) {
       rows.set(target.id, $("#rows").insertBefore(makeRow(target.id), $("#rows").children[place] ?? null));
     }
-    const [row, isChosen] = [rows.get(target.id), target.id === store.chosen];
+    const [row, isChosen] = [rows.get(target.id), target === chosen()];
     if (isChosen && !row.classList.contains("chosen")) row.scrollIntoView({ block: "nearest" });
     row.classList.toggle("chosen", isChosen);
-    row.querySelector("i").style.background = colourOf(target);
-    if (row.querySelector("input") !== document.activeElement) row.querySelector("input").value = target.name;
+    row.querySelector("i").style.background = colourOf(target.colour);
+    const name = row.querySelector("input");
+    if (name !== document.activeElement && !row.renaming) name.value = target.name;
     drawRow(row, target);
   });
   drawRuler();

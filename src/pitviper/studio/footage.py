@@ -1,0 +1,144 @@
+"""The recording that the studio was opened on: any frame of it, quickly, and its pictures as the page shows them."""
+
+import io
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from cachetools import LRUCache
+from PIL import Image
+
+from pitviper import Frame, InputError, Reader, homography, read
+from pitviper.homography import Size
+from pitviper.media.alignment import Alignment
+from pitviper.media.fingerprint import fingerprint
+from pitviper.media.frame import size_of
+from pitviper.media.pairing import Split
+from pitviper.media.panels import as_shown
+from pitviper.media.reader import END
+from pitviper.media.thermal import Tone
+from pitviper.studio.workfile import Identity
+
+CACHE_BYTES = 2**28
+DECODED_THROUGH = 60
+"""Frames that are quicker to decode than to seek past."""
+BEHIND = 12
+"""A step back decodes this many frames before it too, for the next steps."""
+QUICK_WIDTH = 1000
+
+View = Literal["main", "thermal", "aligned"]
+"""The picture that boxes are in; the thermal one as recorded; and the thermal one laid on the visible one."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`read`'s arguments."""
+
+    source: Path | None
+    thermal: Path | None = None
+    fps: float | None = None
+    thermal_fps: float | None = None
+    thermal_offset: float | None = None
+    split: Split | None = None
+
+    @property
+    def path(self) -> Path:
+        """Of the camera that boxes are in."""
+        leading = self.source or self.thermal
+        assert leading is not None
+        return leading
+
+    @property
+    def paired(self) -> bool:
+        return bool(self.source and (self.thermal or self.split))
+
+    def open(self) -> Reader:
+        return read(**vars(self))
+
+
+def frame_bytes(frame: Frame) -> int:
+    return sum(picture.nbytes for picture in (frame.image, frame.thermal) if picture is not None)
+
+
+class FrameCache:
+    """Safe on any thread. `count` is the header's until `count_frames` has run."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording, self._reader, self._following = recording, recording.open(), 0
+        self._cache: LRUCache[int, Frame] = LRUCache(CACHE_BYTES, frame_bytes)
+        # One thread decodes, whoever asks: glibc keeps freed memory for each thread, so each would hoard frames.
+        self._decoder, self._lock = ThreadPoolExecutor(1), threading.Lock()
+        self.fps, self.count = self._reader.fps, self._reader.count or 1
+        self.count_wanted, self.counted = threading.Event(), threading.Event()
+        self.size, self.thermal_size = size_of(as_shown(self.frame(0))), self._thermal_size()
+        video, thermal = fingerprint(recording.path), None
+        if recording.split:
+            video = thermal = f"{video} {recording.split}"
+        elif recording.source and recording.thermal:
+            thermal = fingerprint(recording.thermal)
+        self.identity = Identity(self.size, self._reader.count, video, thermal)
+
+    def _thermal_size(self) -> Size | None:
+        """Of the second camera's pictures, which may begin after the first frame."""
+        if not self.recording.paired:
+            return None
+        if (picture := self.frame(0).thermal) is None:
+            with read(thermal=self.recording.thermal) as reader:
+                picture = next((frame.thermal for frame in reader), None)
+        return None if picture is None else size_of(picture)
+
+    def count_frames(self) -> None:
+        """In a file without an index, that takes decoding them all."""
+        try:
+            self.count = self._reader.index_at(END)
+        finally:
+            self.counted.set()
+
+    def keep(self, frame: Frame) -> None:
+        with self._lock, suppress(ValueError):  # too large to keep
+            self._cache[frame.index] = frame
+
+    def frame(self, index: int) -> Frame:
+        """That frame, or the next one if it is damaged."""
+        with self._lock:
+            if found := self._cache.get(index):
+                return found
+            stepping_back = index + 1 in self._cache
+        return self._decoder.submit(self._decode, index, BEHIND if stepping_back else 0).result()
+
+    def _decode(self, index: int, behind: int) -> Frame:
+        following, self._following = self._following, -1  # whatever fails, the next call seeks
+        if following < 0 or not 0 <= index - following <= DECODED_THROUGH:
+            self._reader.seek(max(0, index - behind))
+        for frame in self._reader:
+            self.keep(frame)
+            if frame.index >= index:
+                self._following = frame.index + 1
+                return frame
+        raise InputError(f"the video has no frame {index}")
+
+
+def jpeg(frame: Frame, view: View, alignment: Alignment, quick: bool) -> bytes:
+    """A `quick` one is smaller and coarser, for moving pictures."""
+    main = as_shown(frame)
+    width, height = size_of(main)
+    step = math.ceil(width / QUICK_WIDTH) if quick else 1
+    size = max(1, width // step), max(1, height // step)
+    if view == "main":
+        rows = np.ascontiguousarray(main[::step])
+        picture = Image.frombuffer("RGB", size_of(rows), rows, "raw", "BGR", 0, 1)
+        picture = picture.resize(size, Image.Resampling.NEAREST) if quick else picture
+    elif frame.thermal is None:
+        raise InputError(f"frame {frame.index} has no thermal picture")
+    else:
+        picture = Image.fromarray(Tone.measure(frame.thermal).apply(frame.thermal))
+    if view == "aligned":
+        to_thermal = np.linalg.inv(alignment.between(picture.size, (width, height)))
+        picture = homography.resample(picture, to_thermal @ homography.stretch(size, (width, height)), size)
+    picture.save(stream := io.BytesIO(), "JPEG", quality=80 if quick else 93, subsampling=2 if quick else 0)
+    return stream.getvalue()

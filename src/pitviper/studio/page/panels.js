@@ -1,0 +1,105 @@
+// The inspector, which shows what the tracker knew and saw in the frame on the screen; and the export dialog.
+
+import { $, act, boxAt, chosen, DOUBT, isAbsent, onChange, request, sentence, store, themeColour } from "./store.js";
+
+const PAUSE = 200;
+const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
+let wantedInsight = null;
+let drawnInsight;
+let loading = false;
+
+// A word, the rest of the line, and the word's colour.
+function verdict(target, found) {
+  if (target && isAbsent(target, store.shown.frame)) return ["Absent", "marked by you", "dim"];
+  if (!found) return ["–", target ? "not tracked" : "no target", "dim"];
+  if (found.drawn) return ["Drawn", "by you", "text"];
+  if (found.lost) return ["Lost", "a best guess", "lost"];
+  return [`${Math.round(100 * found.score)}%`, found.outdated ? "sure, but outdated" : "sure of the box", found.score < DOUBT ? "doubt" : "sure"];
+}
+
+function drawInsight(insight) {
+  const captions = ["first", "updated", "thermal", "updated"];
+  const figures = insight?.templates.map((src, place) => {
+    const figure = make("figure");
+    figure.append(make("img", { src, alt: "" }), make("figcaption", { textContent: captions[place] }));
+    return figure;
+  });
+  const why = wantedInsight ? "Kept for frames tracked since the studio started." : "What the tracker knows the target by.";
+  $("#templates").replaceChildren(...(figures ?? [make("p", { textContent: why })]));
+  const scores = insight?.scores ?? [[0]];
+  const pen = Object.assign($("#scores"), { width: scores.length, height: scores.length }).getContext("2d");
+  pen.fillStyle = themeColour("sure");
+  scores.forEach((row, y) => row.forEach((score, x) => {
+    pen.globalAlpha = Math.sqrt(score / 255);
+    pen.fillRect(x, y, 1, 1);
+  }));
+}
+
+async function loadInsights() {
+  loading = true;
+  while (drawnInsight !== wantedInsight) {
+    drawnInsight = wantedInsight;
+    drawInsight(drawnInsight && (await request(drawnInsight).then((response) => response.json(), () => null)));
+    await new Promise((resume) => setTimeout(resume, store.playing || store.following ? 2 * PAUSE : PAUSE / 4));
+  }
+  loading = false;
+}
+
+// A drawn box has no insight of its own, and shows that of the frame beside it.
+function insightPath(found, frame) {
+  if (!found || found.outdated) return null;
+  if (!found.drawn) return `runs/${found.run}/insights/${frame}`;
+  const { forward, backward } = found.keyframe;
+  if (forward.done) return `runs/${forward.run}/insights/${frame + 1}`;
+  return backward.done ? `runs/${backward.run}/insights/${frame - 1}` : null;
+}
+
+onChange(() => {
+  if (!store.shown) return;
+  const found = boxAt(chosen(), store.shown.frame);
+  const [word, rest, colour] = verdict(chosen(), found);
+  $("#verdict strong").textContent = word;
+  $("#verdict span").textContent = rest;
+  $("#verdict").style.setProperty("--tone", themeColour(colour));
+  $("#box").textContent = (store.draft ?? found)?.box.map(Math.round).join(", ") ?? "–";
+  $("#depth").textContent = found?.depth ? `after block ${found.depth}` : "–";
+  wantedInsight = insightPath(found, store.shown.frame);
+  if (!loading) loadInsights();
+});
+
+// The export dialog
+
+const kinds = document.querySelectorAll("[data-kind]");
+let refusal = null; // why the studio did not take the last request for an export
+
+async function startExport(kind) {
+  const { export: last } = store.state;
+  if (last && !last.done) return;
+  refusal = null;
+  $("#outcome a").hidden = true;
+  const done = await act({ do: "export", kind, every: Math.max(1, Math.round($("#every").value)) });
+  if (!done) refusal = $("#notice span").textContent;
+  showExport();
+}
+
+function outcome(last) {
+  if (!last) return "Choose a format.";
+  if (!last.done) return last.waiting ? "Waiting for tracking to finish…" : "Writing…";
+  return last.failure ? sentence(last.failure) : [`Written to ${last.path}.`, ...last.remarks].join(" ");
+}
+
+function showExport() {
+  const last = refusal ? { done: true, failure: refusal } : store.state.export;
+  const [running, ready] = [last?.done === false, Boolean(last?.download)];
+  for (const button of kinds) button.ariaDisabled = running; // unlike `disabled`, this leaves it the keyboard's focus
+  Object.assign($("#outcome p"), { textContent: outcome(last), className: last?.failure ? "error" : "" });
+  Object.assign($("#outcome progress"), { hidden: !running, value: last?.share ?? 0 });
+  $("#export-stop").hidden = !running;
+  $("#outcome pre").hidden = !ready || !last.command;
+  if (ready && $("#outcome pre").textContent !== (last.command ?? "")) $("#outcome pre").textContent = last.command;
+  Object.assign($("#outcome a"), { hidden: !ready, textContent: ready ? `Download ${last.download}` : "" });
+}
+
+for (const button of kinds) button.addEventListener("click", () => startExport(button.dataset.kind));
+$("#export-stop").addEventListener("click", () => act({ do: "stop-export" }));
+onChange(showExport);
