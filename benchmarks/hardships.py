@@ -9,7 +9,6 @@ import numpy as np
 
 from pitviper import Frame, homography, read
 from pitviper.geometry import Floats, Pixels
-from pitviper.tables import read_table
 
 STAGED_FRAMES, STAGED_SIZE = 90, (480, 360)
 
@@ -63,7 +62,7 @@ def staged_flights(folder: Path, count: int) -> Iterator[tuple[list[Frame], Floa
     The target is the still's largest boxed object. Each camera is blinded for 24 frames, at different times:
     the visible one darkened or fogged, the thermal one saturated or frozen.
     """
-    rows = read_table(folder / "boxes.csv", 6)
+    rows = np.loadtxt(folder / "boxes.csv", delimiter=",", skiprows=1, ndmin=2)
     x, y, w, h = rows[:, 2:].T
     rows = rows[(w * h > 400) & (np.maximum(w, h) < 150) & (x > 30) & (y > 30) & (x + w < 610) & (y + h < 450)]
     stills = np.unique(rows[:, 0])

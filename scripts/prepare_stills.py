@@ -11,10 +11,10 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 from PIL import Image
 
 from pitviper import read
-from pitviper.tables import read_table
 
 
 def keep(image: Path, out: Path, kind: str, suffix: str) -> Path:
@@ -75,7 +75,7 @@ def roadscene(source: Path, out: Path) -> None:
 
 def msrs(source: Path, out: Path) -> None:
     """From `visible.mp4` and `thermal.mp4`, with one still a frame, and `boxes.csv`: frame, class, x, y, w, h."""
-    rows = read_table(source / "boxes.csv", 6)
+    rows = np.loadtxt(source / "boxes.csv", delimiter=",", skiprows=1, ndmin=2)
     with tempfile.TemporaryDirectory() as scratch:
         for visible, thermal in zip(read(source / "visible.mp4"), read(source / "thermal.mp4"), strict=True):
             image = Path(scratch) / f"{visible.index}.png"

@@ -3,11 +3,11 @@ import pytest
 
 from pitviper import InputError
 from pitviper.datasets.benchmarks import open_benchmark
+from pitviper.datasets.boxfiles import read_truth
 from pitviper.datasets.sources import find_source
 from pitviper.errors import STRICT
 from pitviper.evaluation.metrics import accuracy
 from pitviper.evaluation.passes import start_frames
-from pitviper.tables import read_table
 
 NAN = [np.nan] * 4
 
@@ -37,14 +37,14 @@ def test_starts_are_spread_over_labelled_frames():
 )
 def test_tables_as_people_save_them(tmp_path, text):
     (tmp_path / "t.txt").write_bytes(text.encode())
-    np.testing.assert_array_equal(read_table(tmp_path / "t.txt", 4), [[1, 2, 3.5, 4], NAN])
+    np.testing.assert_array_equal(read_truth(tmp_path / "t.txt"), [[1, 2, 3.5, 4], NAN])
 
 
-@pytest.mark.parametrize("row", ["1\t2\t3,5\t4", "1,2,3", "1,2,x,4", "l,2,3,4", "1,5;2;3"])
+@pytest.mark.parametrize("row", ["1,2,3,5,4", "1,2,3", "1,2,x,4", "l,2,3,4", "1,5;2;3"])
 def test_a_bad_row_is_named_and_never_skipped(tmp_path, row):
     (tmp_path / "t.txt").write_text(f"x,y,w,h\n{row}\n1,2,3,4\n")
     with pytest.raises(InputError, match="line 2"):
-        read_table(tmp_path / "t.txt", 4)
+        read_truth(tmp_path / "t.txt")
 
 
 def test_stills_are_matched_to_their_labels_in_any_letter_case(tmp_path):

@@ -196,7 +196,7 @@ def test_a_missing_image_of_a_shared_folder_is_noticed(tmp_path):
         ({"a/groundtruth.txt": ROWS}, "gtot", "not GTOT: expected files like groundTruth_v.txt"),
         ({"a/groundtruth.txt": ROWS}, "vot", "must be one of"),
         ({"a/groundtruth.txt": "x1,y1,x2,y2\n" + ROWS}, None, "line 1: the columns must be x, y, w, h"),
-        ({"a/groundtruth.txt": "w,h,x,y\n" + ROWS}, None, "line 1: the columns must be x, y, w, h"),
+        ({"a/groundtruth.txt": "cx,cy,w,h\n" + ROWS}, None, "line 1: the columns must be x, y, w, h"),
         ({"a/groundtruth.txt": "7,5,6,7,8\n" * 2}, None, "five numbers a row"),
         ({"a/groundtruth.txt": ""}, None, "holds no boxes"),
         ({"a-b/groundtruth.txt": ROWS, "A_b/groundtruth.txt": ROWS}, None, "the same name"),

@@ -59,7 +59,8 @@ def test_our_own_track_files_are_results_too(tmp_path):
         "frame,time,target,x,y,w,h,score,lost,depth\n1,0,a,1,2,3,4,0.5,0,1\n2,0,a,1,2,3,4,0,1,1"
     )
     track = read_track(tmp_path / "a.csv")
-    np.testing.assert_array_equal(np.c_[track.boxes, track.scores], [[np.nan] * 5, [1, 2, 3, 4, 0.5], [np.nan] * 5])
+    np.testing.assert_array_equal(np.c_[track.boxes, track.scores], [[1, 2, 3, 4, 0.5], [np.nan] * 5])
+    assert track.frames.tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Text files with a box in each row, and those with a 0 or 1 for each row of one."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,22 +9,45 @@ import numpy as np
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Flags, Floats, Indices, has_size
 from pitviper.labels.trackfile import is_track_file, read_tracks
-from pitviper.tables import MAX_FAULTS, named_rows, read_table, read_text, rows_by_line
+from pitviper.tables import MAX_FAULTS, Columns, Table, load_table, read_text
 
 WIDTHS = 4, 5, 8
 MAX_FRAMES = 10**7
-NUMBERED = "frame", "x", "y", "w", "h"
-SYNONYMS = {"left": "x", "top": "y", "width": "w", "height": "h"}
-OTHER_COLUMNS = {"x2", "xmax", "x_max", "right", "cx", "xc", "x_center", "center_x"}
+BOX, CORNERS = ("x", "y", "w", "h"), ("x", "y", "x2", "y2", "x3", "y3", "x4", "y4")
+COLUMNS = Columns(
+    (BOX, CORNERS),
+    {
+        "frame": "frame(id|idx|index|no|nr|num|number)?",
+        "x": "(b?b|b?box)?(x|x[01]|xmin|left|xtl|topleftx)",
+        "y": "(b?b|b?box)?(y|y[01]|ymin|top|ytl|toplefty)",
+        "w": "(b?b|b?box)?(w|width)",
+        "h": "(b?b|b?box)?(h|height)",
+        "score": "score|conf|confidence|prob|probability",
+        **{name: name for name in CORNERS[2:]},
+    },
+)
 
 
 class Labels(NamedTuple):
+    """One target's rows, in the order of their frames."""
+
     rows: Floats
-    """One for each frame, from the first."""
+    """x, y, w, h, perhaps with a score after them; or four corners."""
     lines: Indices
     """Where each stands in its file."""
-    numbered: bool
-    """The file names its frames, and so may leave some out."""
+    frames: Indices | None = None
+    """The frame of each, where the file says. It may then leave frames out."""
+
+    @property
+    def frame_numbers(self) -> Indices:
+        return np.arange(len(self.rows)) if self.frames is None else self.frames
+
+    def at(self, frames: Indices) -> "Labels":
+        """With a row for each of these frames, which include its own. The new rows have no box."""
+        rows, lines = np.full((len(frames), self.rows.shape[1]), np.nan), np.zeros(len(frames), np.intp)
+        places = np.searchsorted(frames, self.frame_numbers)
+        rows[places], lines[places] = self.rows, self.lines
+        return Labels(rows, lines, frames)
 
 
 def rectangles(rows: Floats) -> Floats:
@@ -41,113 +62,136 @@ def from_corners(rows: Floats) -> Floats:
     return np.hstack([rows[:, :2], rows[:, 2:] - rows[:, :2]])
 
 
-def read_rows(path: Path) -> Floats:
-    """Rows of x, y, w, h, perhaps with a score; or of four corners. A column before x, such as a count, is dropped."""
+def read_result(path: Path) -> Labels:
+    """A tracker's rows, with the frame numbers that the file gives, whatever they count from."""
     if not is_track_file(path):
-        return _without_count(path, read_table(path, *WIDTHS))
+        table = _load(path, STRICT)
+        return _named(path, table, STRICT) if table.names else _unnamed(path, table)
     first, *others = _targets(path, STRICT).values()
     if others:
         raise InputError(f"{path} must hold one target, not {1 + len(others)}")
-    return first.rows
-
-
-def _without_count(path: Path, rows: Floats) -> Floats:
-    header = _header(path)
-    if not len(rows):
-        raise InputError(f"{path} holds no boxes")
-    counts = rows[0, 0] in (0, 1) and (np.diff(rows[:, 0]) == 1).all()
-    return rows[:, 1:] if rows.shape[1] == 5 and (header.index("x") > 0 if header else counts) else rows
+    return first
 
 
 def read_labels(path: Path, problems: Problems) -> dict[str, Labels]:
-    """Each target's, from a user's file. Only those of a track file have names. A bad row has no box."""
+    """Each target's true boxes, from a user's file. Only those of a track file have names. A bad row has no box."""
+    targets = _truths(path, problems)
+    for boxes, lines, _ in targets.values():
+        broken = ~has_size(boxes) & (boxes[:, 2:] != 0).all(1) & (boxes > 0).any(1) & np.isfinite(boxes[:, 2:]).any(1)
+        problems.add(
+            *(f"{path}, line {line}: a box needs four finite numbers and a positive size" for line in lines[broken])
+        )
+    return targets
+
+
+def read_one_truth(path: Path) -> Labels:
+    """As written: benchmarks have rows with negative sizes, and each convention has its own rule for them."""
+    first, *others = _truths(path, STRICT).values()
+    if others:
+        raise InputError(f"{path} must hold one target, not {1 + len(others)}")
+    return first
+
+
+def read_truth(path: Path) -> Floats:
+    """(N, 4) boxes of a benchmark's sequence, one for each frame."""
+    labels = read_one_truth(path)
+    return labels.rows if labels.frames is None else labels.at(np.arange(labels.frames[-1] + 1)).rows
+
+
+def _truths(path: Path, problems: Problems) -> dict[str, Labels]:
+    """Frames count from 0, but rows numbered 1, 2, 3 without a gap are every frame, counted from 1."""
     if is_track_file(path):
         return {target: one._replace(rows=one.rows[:, :4]) for target, one in _targets(path, problems).items()}
     known = len(problems.lines)
-    numbered = _numbered_rows(path, problems)
+    table = _load(path, problems)
+    rows, lines, frames = _named(path, table, problems) if table.names else _unnamed(path, table)
     whole = len(problems.lines) == known  # or else a file that counts from 0 may have lost its first row
-    written = numbered or rows_by_line(path, *WIDTHS, problems=problems)
-    if not written:
+    if frames is not None and _consecutive(frames) and frames[0] in ((1,) if table.names else (0, 1)) and whole:
+        frames = None
+    if not table.names and (rows.shape[1] == 5 or frames is not None):
+        raise _unclear(path)
+    return {"": Labels(rectangles(rows), lines, frames)}
+
+
+def _load(path: Path, problems: Problems) -> Table:
+    table = load_table(path, *WIDTHS, columns=COLUMNS, problems=problems)
+    if not len(table.rows):
         raise InputError(f"{path} holds no boxes")
-    rows, lines = np.array(list(written.values())), np.array(list(written))
-    boxes = rows[:, 1:] if numbered else _as_truth(path, _without_count(path, rows))
-    broken = ~has_size(boxes) & (boxes[:, 2:] != 0).all(1) & (boxes > 0).any(1) & np.isfinite(boxes[:, 2:]).any(1)
-    problems.add(
-        *(f"{path}, line {line}: a box needs four finite numbers and a positive size" for line in lines[broken])
-    )
-    if not numbered or (whole and np.array_equal(rows[:, 0], np.arange(len(rows)) + 1)):
-        return {"": Labels(boxes, lines, False)}
-    return {"": _by_frame(path, zip(lines.tolist(), rows[:, 0].tolist(), boxes.tolist(), strict=True), problems)}
+    return table
 
 
-def _column(name: str) -> str:
-    return "frame" if re.fullmatch(r"#? ?frame([ _]?(id|index|no|num|number))?", name) else SYNONYMS.get(name, name)
+def _named(path: Path, table: Table, problems: Problems) -> Labels:
+    names = table.names
+    layout = CORNERS if set(CORNERS) <= set(names) else BOX
+    scored = layout == BOX and "score" in names
+    rows = table.columns(*layout, "score") if scored else table.columns(*layout)
+    if "frame" in names:
+        return _by_frame(path, rows, table.lines, table.columns("frame")[:, 0], problems)
+    for place, name in enumerate(names):
+        if name not in COLUMNS.spellings and _may_reorder(table.rows[:, place], leading=place < names.index("x")):
+            raise InputError(
+                f"{path}: the column {name or place + 1!r} is not understood: "
+                "if it holds the frames' numbers, name it frame, or else remove it"
+            )
+    return Labels(table.rows if names[:-1] == list(BOX) else rows, table.lines)
 
 
-def _numbered_rows(path: Path, problems: Problems) -> dict[int, list[float]]:
-    """Frame, x, y, w and h by line, if a header names them: in any order, among any other columns."""
-    lines, rows, faults = read_text(path).splitlines(), {}, list[str]()
-    for header, line in enumerate(lines[:20]):
-        if {"frame", "x", "y"} <= (names := set(map(_column, re.findall(r"\w+", line.lower())))):
-            if missing := [name for name in NUMBERED if name not in names]:
-                raise InputError(
-                    f"{path}, line {header + 1}: the columns must be frame, x, y, w, h, and {missing[0]} is not there"
-                )
-            for number, cells in named_rows(lines, header, path, faults, _column):
-                given = [cells.get(name, "?") for name in NUMBERED]
-                try:
-                    rows[number] = [float(given[0]), *(map(float, given[1:]) if any(given[1:]) else [np.nan] * 4)]
-                except ValueError:
-                    faults.append(f"{path}, line {number}: expected 5 numbers, not {lines[number - 1][:60]!r}")
-            problems.add(*faults)
-            if not rows:
-                raise InputError(f"{path} holds no boxes")
-            break
-    return rows
+def _may_reorder(values: Floats, leading: bool) -> bool:
+    """Whether an unknown column may say that the rows are not one for each frame, in order. Text may name images."""
+    if np.isnan(values).all():
+        return True
+    if len(values) < 3 or len(np.unique(values)) < len(values):
+        return False
+    if _whole(values):
+        return not _consecutive(values)
+    return leading and not (np.diff(values) > 0).all()
+
+
+def _unnamed(path: Path, table: Table) -> Labels:
+    """Five numbers are a box and its score, or a frame and its box. No box is one pixel high throughout."""
+    first, last = table.rows[:, 0], table.rows[:, -1]
+    if table.rows.shape[1] != 5 or not (last > 1).any():
+        return Labels(table.rows, table.lines)
+    if _whole(first) and _consecutive(np.sort(first)) and (len(first) > 1 or first[0] in (0, 1)):
+        return _by_frame(path, table.rows[:, 1:], table.lines, first, STRICT)
+    rising = (np.diff(first) >= 0).all() and first[-1] > first[0]
+    if rising or (len(first) > 2 and _whole(first) and len(np.unique(first)) == len(first)):
+        raise _unclear(path)
+    return Labels(table.rows, table.lines)
+
+
+def _unclear(path: Path) -> InputError:
+    return InputError(f"{path} has five numbers a row: name them in a header, such as frame,x,y,w,h or x,y,w,h,score")
+
+
+def _whole(values: Floats) -> bool:
+    return bool((values == values.round()).all())
+
+
+def _consecutive(values: Floats | Indices) -> bool:
+    return bool(np.array_equal(values, values[0] + np.arange(len(values))))
 
 
 def _targets(path: Path, problems: Problems) -> dict[str, Labels]:
     """From one of our own track files, with their scores. A frame with the target lost has no box."""
-    found = defaultdict(list)
-    for row in read_tracks(path, problems):
-        found[row.target].append((row.line, row.frame, [np.nan] * 5 if row.lost else [*row.box, row.score]))
-    return {target: _by_frame(path, rows, problems) for target, rows in found.items()}
+    tracks, found = read_tracks(path, problems), {}
+    for name, one in zip(tracks.names, tracks.by_target(), strict=True):
+        rows = np.where(one.lost[:, None], np.nan, np.c_[one.table["box"], one.table["score"]])
+        found[name] = _by_frame(path, rows, one.table["line"], one.frames.astype(np.float64), problems)
+    return found
 
 
-def _by_frame(path: Path, given: Iterable[tuple[int, float, list[float]]], problems: Problems) -> Labels:
-    """From each row's line, frame and numbers."""
-    placed, faults = dict[int, list[float]](), []
-    for line, frame, row in given:
-        if not 0 <= frame < MAX_FRAMES or frame % 1:
-            faults.append(f"{path}, line {line}: a frame is a whole number from 0, under {MAX_FRAMES}, not {frame:g}")
-        elif placed.setdefault(int(frame), [line, *row])[0] != line:
-            faults.append(f"{path}, line {line}: frame {frame:g} has a box already")
-    (problems if placed else STRICT).add(*faults[:MAX_FAULTS])
-    table = np.full((max(placed) + 1, 1 + len(row)), np.nan)
-    table[list(placed)] = list(placed.values())
-    return Labels(table[:, 1:], np.nan_to_num(table[:, 0]).astype(np.intp), True)
-
-
-def _header(path: Path) -> list[str]:
-    """Its words, if it names x, y, w and h. One that gives the numbers another meaning is refused."""
-    for number, line in enumerate(read_text(path)[:1000].lower().splitlines(), 1):
-        words = [SYNONYMS.get(word, word) for word in re.findall(r"\w+", line)]
-        named = "".join(word for word in words if word in ("x", "y", "w", "h"))
-        if (OTHER_COLUMNS.intersection(words) and len(words) in (4, 5)) or (len(named) == 4 and named != "xywh"):
-            raise InputError(f"{path}, line {number}: the columns must be x, y, w, h, not {line[:60]!r}")
-        if named == "xywh":
-            return words
-    return []
-
-
-def read_truth(path: Path) -> Floats:
-    return _as_truth(path, read_rows(path))
-
-
-def _as_truth(path: Path, rows: Floats) -> Floats:
-    if rows.shape[1] == 5 and not _header(path):
-        raise InputError(f"{path} has five numbers a row: name them in a header, such as frame,x,y,w,h")
-    return rectangles(rows)
+def _by_frame(path: Path, rows: Floats, lines: Indices, frames: Floats, problems: Problems) -> Labels:
+    valid = (frames >= 0) & (frames < MAX_FRAMES) & (frames == frames.round())
+    kept = np.flatnonzero(valid)[np.unique(frames[valid], return_index=True)[1]]
+    faults = [
+        f"{path}, line {lines[row]}: frame {frames[row]:g} has a box already"
+        if valid[row]
+        else f"{path}, line {lines[row]}: a frame is a whole number from 0, under {MAX_FRAMES}, not {frames[row]:g}"
+        for row in np.setdiff1d(np.arange(len(rows)), kept)[:MAX_FAULTS]
+    ]
+    (problems if len(kept) else STRICT).add(*faults)
+    return Labels(rows[kept], lines[kept], frames[kept].astype(np.intp))
 
 
 def read_flags(path: Path, count: int) -> Flags:

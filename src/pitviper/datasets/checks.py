@@ -30,7 +30,7 @@ def survey(folders: Iterable[Path], problems: Problems = STRICT) -> list[Source]
 
 
 def _checked(source: Source, problems: Problems) -> Source:
-    thorough = len(source.stills) + sum(len(one.boxes) for one in source.sequences) <= VERIFIED
+    thorough = len(source.stills) + sum(one.length for one in source.sequences) <= VERIFIED
     stills, sequences = [], []
     for still in source.stills:
         with problems.noted():
@@ -39,7 +39,7 @@ def _checked(source: Source, problems: Problems) -> Source:
     for sequence in source.sequences:
         with problems.noted():
             sequences.append(sequence if isinstance(sequence, Segment) else _usable(sequence, thorough, problems))
-    usable = [one for one in sequences if one.present.any()]
+    usable = [one.evenly_spaced() for one in sequences if one.present.any()]
     if sequences and not usable:
         problems.add(f"no box of {source.folder} is inside its picture and {SMALLEST_SIDE} pixels or more across")
     return source._replace(stills=stills, sequences=usable)
@@ -57,7 +57,7 @@ def _check_still(still: Still, thorough: bool) -> None:
 
 def _usable(sequence: Sequence, thorough: bool, problems: Problems) -> Sequence:
     for folder in (path for path in (sequence.source, sequence.thermal) if thorough and path and path.is_dir()):
-        for image in list_images(folder)[sequence.first :][: len(sequence.boxes)]:
+        for image in list_images(folder)[sequence.first :][: sequence.length]:
             with problems.noted():
                 image_size(image, True)
     size, count = _measured(sequence)

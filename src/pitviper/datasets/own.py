@@ -1,12 +1,13 @@
 """The user's own sequences: a box file beside a video or frames, in any letter case."""
 
 import re
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
-from pitviper.datasets.boxfiles import read_labels, read_truth
-from pitviper.datasets.sequences import Sequence
+from pitviper.datasets.boxfiles import Labels, read_labels, read_one_truth
+from pitviper.datasets.sequences import Sequence, name_key
 from pitviper.errors import InputError, Problems, listed, warn
 from pitviper.geometry import Floats, has_size
 from pitviper.media import images
@@ -124,23 +125,51 @@ def _sequences(
     """One for each target in `truth`. `files` are those that lie beside it."""
     texts, targets = _texts(files), read_labels(truth, problems)
     words = re.split(r"[,;\t\r\n]", read_text(texts[TAGS]).lower()) if TAGS in texts else []
-    second = _first(texts, THERMAL_TRUTHS)
+    second = read_one_truth(file) if (file := _first(texts, THERMAL_TRUTHS)) else None
     alignment = next((path for path in files if path.name.lower() == ALIGNMENT and visible and thermal), None)
-    return [
-        Sequence(
-            name if len(targets) == 1 else name + "-" + re.sub(r"\W", "_", target),
-            truth,
-            _absent_as_nan(labels.rows),
-            visible,
-            thermal,
-            _absent_as_nan(read_truth(second)) if second else None,
-            extent="some" if labels.numbered else "exact",
-            attributes=frozenset(filter(None, (word.strip(' "') for word in words))),
-            alignment=alignment,
-            lines=labels.lines,
+    sequences, names = [], _sequence_names(name, list(targets))
+    for target, given in targets.items():
+        labels, thermal_labels = _on_same_frames(given, second)
+        sequences.append(
+            Sequence(
+                names[target],
+                truth,
+                _absent_as_nan(labels.rows),
+                visible,
+                thermal,
+                _absent_as_nan(thermal_labels.rows) if thermal_labels else None,
+                extent="exact" if given.frames is None else "some",
+                attributes=frozenset(filter(None, (word.strip(' "') for word in words))),
+                alignment=alignment,
+                lines=labels.lines,
+                numbers=None if given.frames is None else labels.frames,
+            )
         )
-        for target, labels in targets.items()
-    ]
+    return sequences
+
+
+def _sequence_names(name: str, targets: list[str]) -> dict[str, str]:
+    """For each target, a name that can be a file's. Of `car_1` and `car 1`, the second is numbered: `car_1-2`."""
+    if len(targets) == 1:
+        return {targets[0]: name}
+    plain = {target: name + "-" + re.sub(r"\W", "_", target) for target in targets}
+    reserved, taken, names = set(map(name_key, plain.values())), set[str](), {}
+    for target in sorted(targets, key=lambda target: (not plain[target].endswith(target), target)):
+        numbered = (f"{plain[target]}-{number}" for number in count(2))
+        free = (one for one in numbered if name_key(one) not in reserved | taken)
+        names[target] = next(free) if name_key(plain[target]) in taken else plain[target]
+        taken.add(name_key(names[target]))
+    return names
+
+
+def _on_same_frames(labels: Labels, thermal: Labels | None) -> tuple[Labels, Labels | None]:
+    """Where a file leaves frames out: with rows for frame 0, and for each frame that either camera's file has."""
+    if labels.frames is None and (thermal is None or thermal.frames is None):
+        return labels, thermal
+    frames = np.unique(np.concatenate([[0], labels.frame_numbers, (thermal or labels).frame_numbers]))
+    if labels.frames is None:
+        frames = np.arange(frames[-1] + 1)
+    return labels.at(frames), thermal.at(frames) if thermal else None
 
 
 def _absent_as_nan(boxes: Floats) -> Floats:

@@ -1,10 +1,11 @@
 """A labelled sequence: its truth as the files give it, and its footage, which scoring never opens."""
 
 import re
-from collections.abc import Generator, Iterable, Iterator
+import sys
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 from zipfile import BadZipFile
@@ -15,7 +16,7 @@ from pitviper.errors import STRICT, InputError, warn
 from pitviper.geometry import Flags, Floats, Indices, Pixels, has_size
 from pitviper.media.frame import Frame
 from pitviper.media.images import list_images
-from pitviper.media.reader import Reader, read
+from pitviper.media.reader import END, Reader, read
 
 DECODED_THROUGH = 30
 """Frames that are quicker to decode than to seek past."""
@@ -50,6 +51,8 @@ class Sequence:
     alignment: Path | None = None
     lines: Indices | None = None
     """Where each row stands in `file`, if not one on each line."""
+    numbers: Indices | None = None
+    """The frame of each row, rising from 0, where the truth leaves frames out. Those have no box."""
 
     def placed(self) -> "Sequence":
         """With its truth in frames and pixels, which some data sets leave to be found from the footage."""
@@ -61,11 +64,34 @@ class Sequence:
         return has_size(self.truth) if self.hidden is None else has_size(self.truth) & ~self.hidden
 
     @cached_property
+    def frame_numbers(self) -> Indices:
+        """(N,) the frame that each row describes."""
+        return np.arange(len(self.truth)) * self.stride if self.numbers is None else self.numbers
+
+    @property
+    def length(self) -> int:
+        """In frames."""
+        return int(self.frame_numbers[-1]) + self.stride
+
+    def row_at(self, frame: int) -> int:
+        """The row that describes a labelled frame."""
+        return int(np.searchsorted(self.frame_numbers, frame))
+
+    @cached_property
     def boxes(self) -> Floats:
-        """One row for each frame; NaN where the target is absent or not labelled."""
-        boxes = np.full((len(self.truth) * self.stride, 4), np.nan)
-        boxes[:: self.stride][self.present] = self.truth[self.present]
+        """One row for each frame; NaN where the target is absent or not labelled. It may be far longer than `truth`."""
+        boxes = np.full((self.length, 4), np.nan)
+        boxes[self.frame_numbers[self.present]] = self.truth[self.present]
         return boxes
+
+    def evenly_spaced(self) -> "Sequence":
+        """With a row for each frame, from the first that has a box. Masks count from frame 0, and so keep it."""
+        if self.numbers is None:
+            return self
+        start = 0 if self.masks_file.exists() else int(self.numbers[self.present.argmax()])
+        first, truth = self.first + start, np.full((self.length - start, 4), np.nan)
+        truth[self.numbers[self.present] - start] = self.truth[self.present]
+        return replace(self, truth=truth, first=first, thermal_truth=None, hidden=None, lines=None, numbers=None)
 
     @property
     def has_footage(self) -> bool:
@@ -82,20 +108,38 @@ class Sequence:
         truth = self.truth if self.thermal_truth is None else self.thermal_truth
         return replace(self, source=None, truth=truth, alignment=None)
 
-    def frames(self) -> Iterator[Frame]:
-        count, wanted = 0, len(self.boxes)
+    def decoded(self, start: int = 0) -> Generator[Frame | None]:
+        """One item for each frame from `start` on: the frame, or None if it is damaged."""
+        count, wanted = start, sys.maxsize if self.extent == "withheld" else self.length
         with self.open() as reader:
-            reader.seek(self.first)
-            for frame in islice(reader, None if self.extent == "withheld" else wanted):
-                yield replace(frame, index=count)
-                count += 1
-            count += 0 if self.extent in ("some", "part") else sum(1 for _ in reader)
+            reader.seek(self.first + start)
+            for frame in reader:
+                index = frame.index - self.first
+                yield from [None] * (min(index, wanted) - count)
+                if index < wanted:
+                    yield replace(frame, index=index)
+                count = index + 1
+                if count >= wanted and self.extent in ("some", "part"):
+                    break
+            else:
+                if reader.skipped or count == start:
+                    count, reached = max(0, reader.index_at(END) - self.first), count
+                    yield from [None] * (min(count, wanted) - reached)
         if misfit := self.misfit(count):
             (STRICT.add if self.extent in ("exact", "some") else warn)(misfit)
 
+    def frames(self, start: int = 0) -> Generator[Frame]:
+        """Every frame from `start` on. As in a player, a damaged one shows the last sound picture, or the first."""
+        shown, waiting = None, start
+        with closing(self.decoded(start)) as frames:
+            for index, frame in enumerate(frames, start):
+                if shown := frame or shown:
+                    yield from (replace(shown, index=number) for number in range(waiting, index + 1))
+                    waiting = index + 1
+
     def misfit(self, count: int) -> str | None:
         """What is wrong, if the footage has so many frames from `first` on. One row astray shifts every later one."""
-        wanted = len(self.boxes)
+        wanted = self.length
         if self.extent == "withheld" or (wanted - self.stride < count <= wanted):
             return None
         if self.extent in ("some", "part") and count > wanted:
@@ -103,24 +147,31 @@ class Sequence:
         if self.extent == "some":
             place = self.file if self.lines is None else f"{self.file}, line {self.lines[-1]}"
             return f"{place}: there is no frame {self.first + wanted - 1} among {self.first + count}, counted from 0"
-        advice = ": write NaN,NaN,NaN,NaN for a frame without a box" * (self.extent == "exact")
+        advice = ": write NaN,NaN,NaN,NaN for a frame without a box" if self.extent == "exact" else ""
         return f"{self.file} has {len(self.truth)} rows for {count} frames{advice}"
 
     def frames_at(self, indices: Iterable[int]) -> Generator[Frame]:
+        """A frame that is damaged comes without pictures."""
         with self.open() as reader:
-            following = 0
+            frame, asked = None, 0
             for index in indices:
-                if not 0 <= (passed := self.first + index - following) <= DECODED_THROUGH:
-                    reader.seek(self.first + index)
-                    passed = 0
-                if (frame := next(islice(reader, passed, None), None)) is None:
+                wanted = self.first + index
+                if not asked <= wanted <= asked + DECODED_THROUGH:
+                    reader.seek(wanted)
+                    frame = None
+                asked = wanted
+                if frame is None or frame.index < wanted:
+                    frame = next((one for one in reader if one.index >= wanted), None)
+                if frame and frame.index == wanted:
+                    yield replace(frame, index=index)
+                elif frame or wanted < reader.index_at(END):
+                    yield Frame(image=None, index=index, time=wanted / reader.fps)
+                else:
                     raise InputError(f"the footage of {self.name} has no frame {index}")
-                yield replace(frame, index=index)
-                following = self.first + index + 1
 
     def open(self) -> Reader:
         if self.extent == "part" and self.source and self.source.is_dir():  # a missing image would go unseen
-            last = self.first + len(self.boxes)
+            last = self.first + self.length
             if [path.stem.lstrip("0") for path in list_images(self.source)[last - 1 : last]] != [str(last)]:
                 raise InputError(f"{self.source} lacks some of its images 1 to {last}")
         return read(self.source, thermal=self.thermal)
@@ -137,6 +188,6 @@ class Sequence:
             masks = np.asarray(np.load(path)["masks"] > 0, np.uint8)
         except (OSError, EOFError, LookupError, ValueError, BadZipFile) as error:
             raise InputError(f"{path} must be a NumPy archive with an array called masks") from error
-        if masks.ndim != 3 or len(masks) != len(self.boxes):
-            raise InputError(f"{path} must hold {len(self.boxes)} masks, one a frame, not an array of {masks.shape}")
+        if masks.ndim != 3 or len(masks) != self.length:
+            raise InputError(f"{path} must hold {self.length} masks, one a frame, not an array of {masks.shape}")
         return masks

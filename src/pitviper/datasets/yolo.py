@@ -8,7 +8,7 @@ import numpy as np
 from pitviper.datasets.stills import Still, by_stem, for_training
 from pitviper.errors import STRICT, Problems
 from pitviper.geometry import Floats
-from pitviper.tables import rows_by_line
+from pitviper.tables import ragged_rows
 
 NOT_LABELS = {"classes", "labels", "readme", "train", "val", "test"}
 SLACK = 0.01
@@ -50,7 +50,7 @@ def _places(root: Path) -> Iterator[tuple[Path, tuple[Path, Path]]]:
 def _read_boxes(path: Path) -> Floats | None:
     """A row is a class, then centre x, centre y, w, h and perhaps a score; or a class and a polygon."""
     boxes, faults = [], []
-    for line, (_, *numbers) in rows_by_line(path, 5, ragged=True).items():
+    for line, (_, *numbers) in ragged_rows(path, 5).items():
         polygon = len(numbers) >= 6 and len(numbers) % 2 == 0
         shares = np.reshape(numbers if polygon else numbers[:4], (-1, 2))
         box = np.r_[(shares.min(0) + shares.max(0)) / 2, np.ptp(shares, axis=0)] if polygon else shares.ravel()

@@ -9,7 +9,7 @@ from pitviper.errors import InputError, warn
 from pitviper.evaluation.conventions import Convention
 from pitviper.evaluation.metrics import OVERLAP_THRESHOLDS, centre_offsets, scored_overlap
 from pitviper.evaluation.results import Track
-from pitviper.geometry import Floats, has_size
+from pitviper.geometry import Floats, Indices, has_size
 from pitviper.tables import empty_row
 
 NORMALISED_THRESHOLDS = np.linspace(0, 0.5, 51)
@@ -30,20 +30,47 @@ def pixel_thresholds(convention: Convention) -> Floats:
     return np.linspace(0, 25 if convention.pixels < 10 else 50, 51)
 
 
+def frame_numbers(track: Track, sequence: Sequence) -> Indices:
+    """The frame of the sequence that each of the track's rows is for. A frame column may count from any number."""
+    count, given = len(track.boxes), track.frames
+    if sequence.numbers is None and count in (len(sequence.truth), sequence.length):
+        steps = sequence.frame_numbers if count == len(sequence.truth) else np.arange(count)
+        if given is None or (not track.from_zero and (np.diff(given) == 1).all()):
+            return steps
+        if np.array_equal(given - (sequence.first if track.from_zero else given[0]), steps):
+            return steps
+    if given is None:
+        return np.arange(count)
+    start = sequence.frame_numbers[sequence.present.argmax()]
+    if track.from_zero or given[0] in (0, start):
+        return given
+    if np.array_equal(given, np.arange(count) + 1):
+        return given - 1
+    raise InputError(
+        f"{track.file} numbers its rows from frame {given[0]} to {given[-1]}, and {sequence.name} has frames "
+        f"{start} to {sequence.length - 1}: count from 0, or give a row for every frame"
+    )
+
+
 def on_truth_rows(track: Track, sequence: Sequence, convention: Convention) -> Track:
     """The track's rows that have truth. There are fewer than N only where the convention cuts the truth."""
-    rows, count = len(sequence.truth), len(track.boxes)
-    step = 1 if count == rows else sequence.stride
-    given = len(range(0, count, step))
-    if given != rows:
-        lengths = f"{track.file} has {count} rows, and {sequence.name} has {len(sequence.boxes)} frames"
-        if given < rows and track.file.suffix.lower() != ".mat" and (line := empty_row(track.file)):
+    frames, wanted = frame_numbers(track, sequence), sequence.frame_numbers
+    count = int(frames[-1]) + 1
+    short = count <= wanted[-1]
+    if short or (count > sequence.length and (track.frames is None or sequence.numbers is None)):
+        extent = f"has {count} rows" if track.frames is None else f"has rows for {count} frames"
+        lengths = f"{track.file} {extent}, and {sequence.name} has {sequence.length} frames"
+        if short and track.file.suffix.lower() != ".mat" and (line := empty_row(track.file)):
             raise InputError(f"{lengths}; line {line} is empty: write NaN,NaN,NaN,NaN for a frame without a box")
-        if convention.cuts == "never" or (given < rows and convention.cuts == "results"):
-            raise InputError(lengths + ": is the first frame's box missing?" * (given == rows - 1))
-        warn(f"{lengths}: as {convention.name} does, only the first {min(given, rows) * step} are scored")
-    kept = slice(0, rows * step, step)
-    return track._replace(boxes=track.boxes[kept], scores=None if track.scores is None else track.scores[kept])
+        if convention.cuts == "never" or (short and convention.cuts == "results"):
+            raise InputError(lengths + (": is the first frame's box missing?" if count == wanted[-1] else ""))
+        warn(f"{lengths}: as {convention.name} does, only the first {min(count, sequence.length)} are scored")
+    wanted = wanted[wanted < count]
+    rows = np.searchsorted(frames, wanted)
+    given = frames[rows] == wanted
+    boxes = np.where(given[:, None], track.boxes[rows], np.nan)
+    scores = None if track.scores is None else np.where(given, track.scores[rows], np.nan)
+    return track._replace(boxes=boxes, scores=scores, frames=wanted, from_zero=True)
 
 
 def frame_errors(track: Track, sequence: Sequence, convention: Convention) -> Errors:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pitviper.datasets.sequences import Sequence
+from pitviper.evaluation.curves import frame_numbers
 from pitviper.evaluation.metrics import scored_overlap
 from pitviper.evaluation.results import Track
 from pitviper.geometry import Floats, has_size
@@ -26,12 +27,16 @@ class Claims(NamedTuple):
 
 
 def claims(track: Track, sequence: Sequence) -> Claims:
-    """A tracker without scores claims every frame for which it gives a box."""
-    rows = slice(int(sequence.present.argmax()) + 1, len(track.boxes))
-    boxes, present = track.boxes[rows], sequence.present[rows]
-    scores = np.ones(len(boxes)) if track.scores is None else track.scores[rows]
-    given, overlaps = has_size(boxes) & np.isfinite(scores), scored_overlap(boxes, sequence.truth[rows]) * present
-    return Claims(scores[given], overlaps[given], int(present.sum()))
+    """A tracker without scores claims every frame for which it gives a box. `track` is as it was read."""
+    frames, labelled = frame_numbers(track, sequence), sequence.frame_numbers
+    start = labelled[sequence.present.argmax()]
+    scores = np.ones(len(frames)) if track.scores is None else track.scores
+    counted = (frames > start) & (frames <= labelled[-1]) & (frames % sequence.stride == 0)
+    claimed = counted & has_size(track.boxes) & np.isfinite(scores)
+    rows = np.searchsorted(labelled, frames[claimed])
+    present = sequence.present[rows] & (labelled[rows] == frames[claimed])
+    overlaps = scored_overlap(track.boxes[claimed], sequence.truth[rows]) * present
+    return Claims(scores[claimed], overlaps, int(sequence.present[(labelled > start) & (labelled <= frames[-1])].sum()))
 
 
 def thresholds(every: list[Claims]) -> Floats:

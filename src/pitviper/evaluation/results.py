@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pitviper.datasets.boxfiles import read_rows, rectangles
+from pitviper.datasets.boxfiles import read_result, rectangles
 from pitviper.errors import InputError
-from pitviper.geometry import Floats
+from pitviper.geometry import Floats, Indices
+from pitviper.labels.trackfile import is_track_file
 from pitviper.tables import MAX_BYTES, read_table
 
 MOST_REPEATS = 15
@@ -17,22 +18,32 @@ MOST_REPEATS = 15
 class Track(NamedTuple):
     file: Path
     boxes: Floats
-    """(N, 4) x, y, w, h, one row a frame."""
+    """(N, 4) x, y, w, h: one row a frame, or one for each of `frames`."""
     scores: Floats | None = None
     fps: float | None = None
     corners: bool = False
     """The file held corners."""
+    frames: Indices | None = None
+    """Rising, as the file's frame column has them."""
+    from_zero: bool = False
+    """They are known to count from 0, as in our own track files."""
 
 
 def read_track(file: Path, times: Path | None = None, scores: Path | None = None) -> Track:
-    rows, fps = _read_matlab(file) if file.suffix.lower() == ".mat" else (read_rows(file), None)
+    if file.suffix.lower() == ".mat":
+        (rows, fps), frames = _read_matlab(file), None
+    else:
+        (rows, _, frames), fps = read_result(file), None
     values = read_table(scores, 1)[:, 0] if scores else rows[:, 4] if rows.shape[1] == 5 else None
     if values is not None and len(values) != len(rows):
         raise InputError(f"{scores} has {len(values)} rows, and {file} has {len(rows)}")
     if times:
         seconds = read_table(times, *range(1, MOST_REPEATS + 1))
+        if seconds.shape[1] > 1 and (np.diff(seconds[:, 0]) == 1).all() and len(seconds) > 1:  # a column of frames
+            seconds = seconds[:, 1:]
         fps = _usable_rate(1 / seconds[seconds > 0].mean()) if (seconds > 0).any() else None
-    return Track(file, rectangles(rows), values, fps, rows.shape[1] == 8)
+    from_zero = frames is not None and is_track_file(file)
+    return Track(file, rectangles(rows), values, fps, rows.shape[1] == 8, frames, from_zero)
 
 
 def _usable_rate(fps: Any) -> float | None:

@@ -12,15 +12,20 @@ import numpy as np
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError
 from pitviper.evaluation.results import Track, read_track, write_rows
+from pitviper.media.fingerprint import fingerprint
 from pitviper.media.images import list_images
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import FILE_NAME, read_manifest
 from pitviper.tracking.tracker import Model, Tracker
 
 PACKAGE = Path(__file__).parents[1]
-CODE = "geometry.py", "homography.py", "media/*.py", "runtime/*.py", "tracking/*.py", "evaluation/runs.py"
+CODE = (
+    *("geometry.py", "homography.py", "media/*.py", "runtime/*.py", "backends/**/*.py", "tracking/*.py"),
+    *("datasets/sequences.py", "evaluation/runs.py"),
+)
 """What decides a model's boxes, besides the model."""
-SAMPLES, SAMPLE_BYTES = 8, 2**20
+NO_BOX = (np.nan, np.nan, np.nan, np.nan, 0.0, 0.0)
+"""A row of x, y, w, h, seconds and score, for a frame that was not tracked."""
 
 
 class Files(NamedTuple):
@@ -80,21 +85,18 @@ def _stamp(sequence: Sequence, files: Files) -> list[str]:
     Footage is known by its files' sizes and a few samples, so that copies on other machines are the same.
     """
     start = _start(sequence)
-    given = f"{sequence.first} {len(sequence.boxes)} {start} {sequence.boxes[start].tolist()}".encode()
+    given = f"{sequence.first} {sequence.length} {start} {sequence.truth[sequence.row_at(start)].tolist()}".encode()
     digests = [hashlib.sha256(given + files.boxes.read_bytes()), hashlib.sha256()]
     for source in filter(None, (sequence.source, sequence.thermal, sequence.alignment) if sequence.has_footage else ()):
         paths = list_images(source) if source.is_dir() else [source]
-        digests[1].update(str([path.stat().st_size for path in paths]).encode())
-        for path in paths[:: max(1, len(paths) // SAMPLES)]:
-            with path.open("rb") as stream:
-                digests[1].update(stream.read(SAMPLE_BYTES))
+        digests[1].update(f"{fingerprint(source)} {[path.stat().st_size for path in paths]}".encode())
     return [digest.hexdigest() for digest in digests[: 1 + sequence.has_footage]]
 
 
 def _start(sequence: Sequence) -> int:
     if not sequence.present.any():
         raise InputError(f"{sequence.file} has no box to start from")
-    return int(sequence.present.argmax()) * sequence.stride
+    return int(sequence.frame_numbers[sequence.present.argmax()])
 
 
 @cache
@@ -105,20 +107,25 @@ def _loaded(run: Run) -> Model:
 def track_sequence(run: Run, sequence: Sequence) -> list[str]:
     """Track from the first true box to the end, and write the files. Returns warnings, for another process to tell."""
     tracker = Tracker(_loaded(run), tau=run.tau, alignment=sequence.alignment)
-    start, rows = _start(sequence), []
+    start, rows, started = _start(sequence), list[tuple[float, ...]](), False
+    first_boxes = set(sequence.frame_numbers[sequence.present].tolist())  # the first of all may be of a damaged frame
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("default")
-        for frame in sequence.frames():
-            if frame.index < start:
-                rows.append((*[np.nan] * 4, 0.0, 0.0))
-                continue
+        for frame in sequence.decoded(start):
             began = time.perf_counter()
-            result = tracker.update(frame) if frame.index > start else tracker.init(frame, sequence.boxes[start])
-            box = result.box if frame.index > start else sequence.boxes[start]
-            rows.append((*box, time.perf_counter() - began, result.score))
-    if len(rows) <= start:
-        raise InputError(f"the footage ends before frame {start}, the first with a box")
-    table, files = np.array(rows), run.files(sequence.name)
+            if frame and started:
+                result = tracker.update(frame)
+                rows.append((*result.box, time.perf_counter() - began, result.score))
+            elif frame and frame.index in first_boxes:
+                box = sequence.truth[sequence.row_at(frame.index)]
+                result, started = tracker.init(frame, box), True
+                rows.append((*box, time.perf_counter() - began, result.score))
+            else:
+                rows.append(NO_BOX)
+    if not started:
+        problem = "is damaged wherever there is a box" if rows else f"ends before frame {start}, the first with a box"
+        raise InputError(f"the footage {problem}")
+    table, files = np.vstack([np.tile(NO_BOX, (start, 1)), rows]), run.files(sequence.name)
     files.stamp.unlink(missing_ok=True)
     write_rows(files.boxes, table[:, :4], 3)
     write_rows(files.times, table[:, 4], 6)

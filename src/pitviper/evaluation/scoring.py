@@ -94,20 +94,20 @@ class Scored(NamedTuple):
 
 def score(sequences: list[Sequence], tracks: Callable[[str], list[Track]], rule: Convention) -> Scored:
     """`tracks` gives a sequence's track, or several repeats, which are pooled."""
-    read = [tracks(sequence.name) for sequence in sequences]
-    pairs = [
-        (sequence, [curves.on_truth_rows(track, sequence, rule) for track in repeats])
-        for sequence, repeats in zip(sequences, read, strict=True)
-    ]
+    pairs, claims, lengths = [], [], []
+    for sequence in sequences:  # a track may be far longer than its truth, so only one sequence's are kept whole
+        repeats = tracks(sequence.name)
+        pairs.append((sequence, [curves.on_truth_rows(track, sequence, rule) for track in repeats]))
+        claims.append([longterm.claims(track, sequence) for track in repeats])
+        lengths.append(len(repeats[0].boxes))
     firsts = [(sequence, repeats[0]) for sequence, repeats in pairs]
     _check_starts(firsts)
-    claims = [[longterm.claims(track, sequence) for track in repeats] for sequence, repeats in pairs]
     levels, rows = longterm.thresholds([one for repeats in claims for one in repeats]), []
-    for (sequence, repeats), claimed, (whole, *_) in zip(pairs, claims, read, strict=True):
-        errors, frames = _pooled_errors(sequence, repeats, rule), len(whole.boxes)
+    for (sequence, repeats), claimed, frames in zip(pairs, claims, lengths, strict=True):
+        errors = _pooled_errors(sequence, repeats, rule)
         long_term = np.mean([longterm.precision_and_recall(one, levels) for one in claimed], 0)
         counts = errors.overlap.sum() / max(1, len(errors.overlap)), len(errors.overlap), frames
-        rows.append((*curves.shares(errors, rule), *long_term, *counts, frames / (whole.fps or np.nan)))
+        rows.append((*curves.shares(errors, rule), *long_term, *counts, frames / (repeats[0].fps or np.nan)))
     return Scored(
         Tally(*(np.array(column, np.float64) for column in zip(*rows, strict=True))),
         levels if any(track.scores is not None for _, track in firsts) else None,
@@ -131,12 +131,12 @@ def _pooled_errors(sequence: Sequence, repeats: list[Track], convention: Convent
 
 def _slip(boxes: Floats, sequence: Sequence) -> Slip:
     rows = np.flatnonzero(sequence.present[: len(boxes)])
-    overlaps = scored_overlap(boxes[rows], sequence.truth[rows])
+    frames, overlaps = sequence.frame_numbers[rows], scored_overlap(boxes[rows], sequence.truth[rows])
     starts, ends = np.flatnonzero(np.diff(overlaps < OFF_TARGET, prepend=False, append=False)).reshape(-1, 2).T
     if not len(starts):
-        return Slip(int(rows[overlaps.argmin()]) * sequence.stride if len(rows) else 0, 0)
+        return Slip(int(frames[overlaps.argmin()]) if len(rows) else 0, 0)
     longest = (ends - starts).argmax()
-    return Slip(int(rows[starts[longest]]) * sequence.stride, int((ends - starts)[longest]) * sequence.stride)
+    return Slip(int(frames[starts[longest]]), int((ends - starts)[longest]) * sequence.stride)
 
 
 def _check_starts(pairs: list[tuple[Sequence, Track]]) -> None:

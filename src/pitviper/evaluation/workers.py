@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Generator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
@@ -13,6 +14,8 @@ from pitviper.errors import InputError
 from pitviper.evaluation.runs import Run, track_sequence
 
 Job = tuple[Run, Sequence]
+MOST_ON_WINDOWS = 61
+"""Python refuses a larger pool of processes there."""
 
 
 class Done(NamedTuple):
@@ -28,15 +31,16 @@ def usable_cores() -> int:
 
 def shard(sequences: list[Sequence], index: int, count: int) -> list[Sequence]:
     """Part `index` of `count`, from 1. The parts are about equally long, and the longest sequences come first."""
-    return sorted(sequences, key=lambda one: (-len(one.boxes), one.name))[index - 1 :: count]
+    return sorted(sequences, key=lambda one: (-one.length, one.name))[index - 1 :: count]
 
 
 def work(jobs: list[Job], workers: int) -> Generator[Done]:
-    if min(workers, len(jobs)) <= 1:
+    workers = min(workers, len(jobs), MOST_ON_WINDOWS if sys.platform == "win32" else workers)
+    if workers <= 1:
         yield from map(_attempt, jobs)
         return
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(min(workers, len(jobs)), multiprocessing.get_context("spawn"), _follow_parent) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
         try:
             handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C is told only once
             futures = [pool.submit(_attempt, job) for job in jobs]

@@ -13,9 +13,8 @@ from pitviper import homography
 from pitviper.errors import InputError, warn
 from pitviper.geometry import Floats
 from pitviper.homography import Size
-from pitviper.media.points import read_named_points, through_points
+from pitviper.media.points import read_points_or_matrix, through_points
 from pitviper.records import read_record
-from pitviper.tables import read_table
 
 FORMAT = 1
 SHAPE_TOLERANCE = 0.01
@@ -103,9 +102,7 @@ def _read(path: Path) -> Alignment:
         if not saved.sure:
             warn(f'`pitviper align` was unsure of {path}: check its overlay, and if it is right, set "sure" to true')
         return Alignment(_matrix(np.array(saved.homography), path), saved.visible_size, saved.thermal_size)
-    named = read_named_points(path)
-    numbers = read_table(path, 3, 4, 9) if named is None else named
-    return Alignment(_matrix(numbers.reshape(-1, 3) if numbers.shape == (1, 9) else numbers, path))
+    return Alignment(_matrix(read_points_or_matrix(path), path))
 
 
 def _matrix(numbers: Floats, name: object) -> Floats:

@@ -1,6 +1,5 @@
 """An alignment from points that a person matched in the two pictures."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +7,16 @@ import numpy as np
 from pitviper import homography
 from pitviper.errors import InputError
 from pitviper.geometry import Floats
-from pitviper.tables import read_text
+from pitviper.tables import Columns, load_table
 
 CAMERAS = {"visible": "visible|visual|vis|v|rgb|eo|colou?r", "thermal": "thermal|therm|th?|t?ir|infrared|lwir"}
-COLUMNS = ("visible x", "visible y", "thermal x", "thermal y")
+AXES = {"x": "x|u|col|column", "y": "y|v|row"}
+LAYOUT = ("visible x", "visible y", "thermal x", "thermal y")
+SPELLINGS = {
+    f"{camera} {axis}": f"({CAMERAS[camera]})({AXES[axis]})|({AXES[axis]})({CAMERAS[camera]})"
+    for camera, axis in map(str.split, LAYOUT)
+}
+COLUMNS = Columns((LAYOUT,), SPELLINGS | CAMERAS)
 MOST_POINTS = 10_000
 MOST_CHECKED = 50
 SLIP = 7
@@ -20,35 +25,12 @@ KINDS: tuple[tuple[homography.Kind, int], ...] = (("similarity", 2), ("affine", 
 """Each with the fewest points that it is fitted to. It takes spare ones to tell its shape from their errors."""
 
 
-def read_named_points(path: Path) -> Floats | None:
-    """(N, 4) visible x, y and thermal x, y, if a header names those columns: in any order, among any others."""
-    lines = read_text(path).splitlines()
-    for first, header in enumerate(lines[:MOST_CHECKED], 2):
-        separator = next((mark for mark in ";\t," if mark in header), None)
-        names = [_column_name(cell) for cell in header.lstrip("# ").split(separator)]
-        if set(COLUMNS) <= set(names):
-            rows = [
-                _row(line.split(separator), names, f"{path}, line {number}")
-                for number, line in enumerate(lines[first - 1 :], first)
-                if line.strip(" \t,;")[:1] not in ("", "#")
-            ]
-            return np.array(rows).reshape(-1, 4)
-    return None
-
-
-def _column_name(cell: str) -> str | None:
-    words = re.sub(r"\(.*\)|[^a-z]", "", cell.lower())
-    for camera, names in CAMERAS.items():
-        if found := re.fullmatch(f"(?:{names})([xyuv])|([xyuv])(?:{names})", words):
-            return f"{camera} {'x' if (found[1] or found[2]) in 'xu' else 'y'}"
-    return None
-
-
-def _row(cells: list[str], names: list[str | None], place: str) -> list[float]:
-    try:
-        return [float(cells[names.index(name)].strip(' "').replace(",", ".")) for name in COLUMNS]
-    except (ValueError, IndexError) as error:
-        raise InputError(f"{place}: expected a number for each of {', '.join(COLUMNS)}") from error
+def read_points_or_matrix(path: Path) -> Floats:
+    """(N, 4) visible x, y and thermal x, y, which a header may put in another order; or else a matrix's rows."""
+    table = load_table(path, 3, 4, 9, columns=COLUMNS)
+    if table.names:
+        return table.columns(*LAYOUT)
+    return table.rows.reshape(-1, 3) if table.rows.shape == (1, 9) else table.rows
 
 
 def through_points(thermal: Floats, visible: Floats, name: object) -> Floats:

@@ -44,7 +44,7 @@ def strip(summary: Summary, sequence: Sequence, boxes: Mapping[str, Floats]) -> 
     tiles = figure.subplots(1, FRAMES, gridspec_kw={"left": 0, "right": 1, "bottom": 0, "top": 1, "wspace": 0.02})
     for axes in tiles:
         axes.set_axis_off()
-    for axes, frame in zip(tiles, sequence.frames_at(row * sequence.stride for row in rows), strict=False):
+    for axes, frame in zip(tiles, sequence.frames_at(sequence.frame_numbers[rows].tolist()), strict=False):
         _draw(axes, summary, sequence, frame, shown)
     handles = [Line2D([], [], **TRUTH), *(Line2D([], [], **look(summary, name)) for name in shown)]  # type: ignore[arg-type]
     labels = [f" {short(name)}" for name in ("truth", *shown)]  # Matplotlib hides a label that starts with _
@@ -65,7 +65,9 @@ def snapshot(summary: Summary, sequence: Sequence, tracker: str, boxes: Floats) 
 
 def _draw(axes: Axes, summary: Summary, sequence: Sequence, frame: Frame, boxes: Mapping[str, Floats]) -> None:
     """A tracker that has no box in view gets a cross in its colour."""
-    picture, row = as_shown(frame)[..., ::-1], frame.index // sequence.stride
+    if frame.image is None and frame.thermal is None:  # it is damaged
+        return
+    picture, row = as_shown(frame)[..., ::-1], sequence.row_at(frame.index)
     truth = Box(*sequence.truth[row].tolist())
     view = _view(truth, picture.shape[1], picture.shape[0])
     left, top, right, bottom = view.x, view.y, view.x + view.w, view.y + view.h
