@@ -12,9 +12,8 @@ QUIET = ["--disable-background-networking", "--disable-component-update", "--dis
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 LAPTOP = {"width": 1366, "height": 768}
 CATCH_UP = """async tracked => {
-    const [main, {store, sync, render}, {show}] = await Promise.all(
-        ['./main.js', './store.js', './player.js'].map(name => import(name)));
-    await main.commandsDone();
+    const [{store, enqueue, sync, render}, {show}] = [await import('./store.js'), await import('./player.js')];
+    await enqueue(() => {});
     for (await sync(); tracked && store.state.busy; await sync()) await new Promise(on => setTimeout(on, 50));
     await show();
     render();

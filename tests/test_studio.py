@@ -9,6 +9,7 @@ import threading
 import time
 import zipfile
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,6 +24,7 @@ from pitviper import Box, InputError, Model, Reader, Result, Tracker, read
 from pitviper.cli import run
 from pitviper.datasets.exported import find_exported
 from pitviper.errors import Problems
+from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import Alignment
 from pitviper.media.overlay import COLOURS
 from pitviper.media.writer import VideoWriter
@@ -323,6 +325,17 @@ def test_points_are_kept_for_each_thermal_file(bench, film, another_film):
     with pytest.raises(InputError, match="at least two points"):
         bench.do("align")
     assert (bench.project.matches, bench.project.targets[0].name) == (MATCHES, "none")
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_work_of_format_1_is_shown_tracked_on_and_exported(bench, clip, paired):
+    shutil.copy(Path(__file__).parent / "stored/1/studio.json", bench.work)
+    bench.start(Recording(clip, clip if paired else None))
+    assert [len(bench.page().get(f"/api/frames/2/{view}").content) > 999 for view in ("main", "aligned")] == [
+        True,
+        paired,
+    ]
+    assert [row.frame for row in read_tracks(bench.export("csv"))] == list(range(1, 9))
 
 
 def test_points_of_format_1_go_to_the_first_thermal_file_that_is_opened_with_them(bench, film, another_film):

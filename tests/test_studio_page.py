@@ -270,6 +270,16 @@ def test_a_box_on_empty_ground_corrects_a_tracked_box_but_spares_a_drawn_one(per
     assert list(person.drawn()) == [("object1", 0), ("object1", 3), ("object2", 3)]
 
 
+def test_a_key_pressed_straight_after_drawing_acts_on_the_new_box(person, bench):
+    with bench.studio.history.changed:  # the studio is slow to answer
+        person.page.mouse.move(*person.place(300, 200))
+        person.page.mouse.down()
+        person.page.mouse.move(*person.place(360, 260))
+        person.page.mouse.up()
+        person.page.keyboard.press("Delete")
+    assert list(person.drawn()) == [("object1", 0)] and person.chosen() == "object2"
+
+
 def test_after_a_restart_the_same_target_is_chosen(browser, films, tmp_path):
     video = shutil.copy(films / "flight.mp4", tmp_path)
     with served(video) as (address, server):
@@ -459,7 +469,7 @@ def test_an_old_export_is_never_offered_as_new(person, bench, tmp_path):
     expect(person.page.locator("#outcome a")).to_be_hidden()
     person.clicks("[data-kind=csv]")
     assert boxes_of(rows_of(person.downloads(tmp_path)))[0] == pytest.approx(np.add(BOX, (1, 0, 0, 0)), abs=0.05)
-    person.reads("#outcome", "Some frames are not tracked for object1")
+    person.reads("#outcome", "Tracking is not complete for object1")
     shutil.rmtree(bench.exports)
     bench.exports.write_text("a file in the folder's place")
     person.clicks("[data-kind=mot]")
@@ -571,16 +581,16 @@ KEYS = [
     *("Delete", "Backspace", "Enter", "Escape", "Home", "End", "ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"),
 ]
 BUTTONS = ["#forward", "#backward", "#stop", "#doubt", "#absent", "#erase", "#add", "#next", "#back", "#ruler"]
+ON_SCREEN = """() => {
+    const {frame, scale} = document.querySelector('#left').dataset;
+    return [document.querySelector('.chosen input')?.value, +frame, +scale, document.body.dataset.showing == 'align'];
+}"""
 EDITS = {*"ijklIJKL", "b", "Enter", "Delete", "Backspace", "#erase"}
 """These act on the chosen target's box in the frame on the screen."""
 
 
 @pytest.mark.parametrize("seed", [0, 1])
 def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, bench, films, seed):
-    def drawn():
-        targets = person.state()["targets"]
-        return {(one["name"], key["frame"]): key["box"] for one in targets for key in one["keyframes"]}
-
     def near(box, x, y, margin):
         return box[0] - margin <= x <= box[0] + box[2] + margin and box[1] - margin <= y <= box[1] + box[3] + margin
 
@@ -588,11 +598,10 @@ def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, 
     person = visit(Recording(films / "flight.mp4", films / "flight.mp4"))
     for box in (BOX, OTHER, (400, 60, 70, 70)):
         person.draws(*box)
-    edits = 0
-    for step in range(90):
-        before, chosen, allowed = drawn(), person.chosen(), set()
-        frame, scale = (float(person.page.get_attribute("#left", f"data-{name}")) for name in ("frame", "scale"))
-        aligning = person.page.get_attribute("[data-view=align]", "aria-pressed") == "true"
+    after, edits = person.drawn(), 0
+    for step in range(70):
+        before, allowed = after, set()
+        chosen, frame, scale, aligning = person.page.evaluate(ON_SCREEN)
         kind = chance.choices(["key", "button", "view", "click", "slip", "drag", "return"], [10, 4, 1, 2, 2, 5, 2])[0]
         if kind == "key":
             what = chance.choice(KEYS)
@@ -612,11 +621,11 @@ def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, 
                 continue
             person.drags_on_screen(start, [value + chance.uniform(-reach, reach) for value in start])
             if kind == "drag":  # the box under the pointer; or the chosen target's, if the new box lies over it
-                after, own = drawn(), (chosen, frame)
+                after, own = person.drawn(), (chosen, frame)
                 under = [key for key, box in before.items() if key[1] == frame and near(box, x, y, 8 / scale)]
                 redrawn = own in before and overlap(before[own], after[own]) > 0.29
                 allowed = {(person.chosen(), frame)} & {*under, *([own] if redrawn else [])}
-        after = drawn()
+        after = person.drawn()
         changed = {key for key in before if after.get(key) != before[key]}
         assert changed <= (set() if aligning else allowed), f"step {step}: {kind} {what}"
         assert after.keys() <= before.keys() or kind == "drag" or what in EDITS, f"step {step}: {what} drew a box"

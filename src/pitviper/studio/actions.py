@@ -86,7 +86,10 @@ class Studio:
 
     def alignment(self, project: Project) -> Alignment:
         """Clicked points overrule the alignment that the studio was started with."""
-        return as_alignment(project.matches) if project.matches else self._alignment
+        return as_alignment(project.matches) if self._has_points(project) else self._alignment
+
+    def _has_points(self, project: Project) -> bool:
+        return self.frames.recording.paired and len(project.matches) >= 2
 
     def alignment_problem(self, project: Project) -> str | None:
         """Why the two cameras cannot be used together, if they cannot."""
@@ -94,7 +97,7 @@ class Studio:
             if self.frames.thermal_size:
                 self.alignment(project).between(self.frames.thermal_size, self.frames.size)
         except InputError as error:
-            unaligned = not project.matches and self._alignment.matrix is None
+            unaligned = not self._has_points(project) and self._alignment.matrix is None
             return f"{'the cameras show different views' if unaligned else error}: press Align"
         return None
 

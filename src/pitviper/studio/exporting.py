@@ -5,7 +5,7 @@ import shutil
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal
@@ -59,7 +59,7 @@ class Export:
     done: bool = False
     stopped: bool = False
     failure: str | None = None
-    remarks: tuple[str, ...] = ()
+    remarks: list[str] = field(default_factory=list)
     command: str | None = None
 
 
@@ -164,7 +164,7 @@ class _Writer:
         if not by_frame:
             raise InputError("draw a box first")
         if gaps := [one.name for one in self._targets if without_gaps(one, self._frames.count) != one.keyframes]:
-            export.remarks += (f"Some frames are not tracked for {listed(gaps)}: press Track, and export again.",)
+            export.remarks.append(f"Tracking is not complete for {listed(gaps)}: press Track, and export again.")
 
     def write(self, path: Path, final: Path) -> Generator[float]:
         """To the draft at `path`, which is to become `final`."""
@@ -200,7 +200,7 @@ class _Writer:
         """A frame with a lost target is left out, since it may show it. One with an absent target is not."""
         labels, every = self._labels(without_absent=True), self._export.every
         count = labels.count_stills(every)
-        self._export.remarks += (f"It has {counted_as(count, 'picture')}.",)
+        self._export.remarks.insert(0, f"It has {counted_as(count, 'picture')}.")
         with self._recording.open() as video:
             yield from (done / count for done in formats.write_data_set(kind, labels, every, video, folder))
 
@@ -278,7 +278,7 @@ class _Writer:
         self._export.command = oslex.join([*words, f"--end={max(self._by_frame)}"])
         path.write_text(self._export.command + "\n", encoding="utf-8")
         if any(target.absent or any(one.backward.length for one in target.keyframes) for target in self._targets):
-            self._export.remarks += ("The command tracks forward only, and knows nothing of absences.",)
+            self._export.remarks.append("The command tracks forward only, and knows nothing of absences.")
 
 
 class _Pipe(io.RawIOBase):

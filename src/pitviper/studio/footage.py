@@ -123,8 +123,8 @@ class FrameCache:
         raise InputError(f"the video has no frame {index}")
 
 
-def jpeg(frame: Frame, view: View, alignment: Alignment, quick: bool) -> bytes:
-    """A `quick` one is smaller and coarser, for moving pictures."""
+def jpeg(frame: Frame, view: View, alignment: Alignment | None, quick: bool) -> bytes:
+    """The aligned view takes an `alignment`. A `quick` picture is smaller and coarser, for when it moves."""
     main = as_shown(frame)
     width, height = size_of(main)
     step = math.ceil(width / QUICK_WIDTH) if quick else 1
@@ -137,7 +137,7 @@ def jpeg(frame: Frame, view: View, alignment: Alignment, quick: bool) -> bytes:
         raise InputError(f"frame {frame.index} has no thermal picture")
     else:
         picture = Image.fromarray(Tone.measure(frame.thermal).apply(frame.thermal))
-    if view == "aligned":
+    if alignment:
         to_thermal = np.linalg.inv(alignment.between(picture.size, (width, height)))
         picture = homography.resample(picture, to_thermal @ homography.stretch(size, (width, height)), size)
     picture.save(stream := io.BytesIO(), "JPEG", quality=80 if quick else 93, subsampling=2 if quick else 0)

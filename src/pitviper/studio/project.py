@@ -240,14 +240,12 @@ def erase(target: Target, frame: int) -> Target:
         return mark_absent(target, frame, frame)
     if before and before.last + 1 >= on.first:
         before = before.ending_at(on.last)
-    if after and after.first - 1 <= on.last and (after.backward.length or not on.forward.length):
-        after = after.starting_at(max(on.first, before.last + 1) if before else on.first)
+    if after and after.first - 1 == frame:
+        after = after.starting_at(on.first)
     edited = target.with_keyframes(before, after, without=frame)
-    if not edited.keyframes:
-        return replace(edited, outdated=Run())
-    orphans = range(max(on.first, before.last + 1 if before else 0), min(on.last + 1, after.first if after else 2**31))
+    orphans = set(range(on.first, on.last + 1)) - _pending_frames(edited)
     kept = {frame: sample for frame, sample in edited.outdated.samples.items() if frame not in orphans}
-    return replace(edited, outdated=Run(kept))
+    return replace(edited, outdated=Run(kept if edited.keyframes else {}))
 
 
 def mark_absent(target: Target, one_end: int, other_end: int) -> Target:

@@ -111,7 +111,8 @@ def make_app(studio: Studio, token: str | None) -> FastAPI:
         headers = {"X-Frame": str(frame.index), "X-Time": str(frame.time)}
         if frame.image is not None and view != "thermal":  # the page stretches a quick picture to this size
             headers["X-Size"] = "{},{}".format(*size_of(frame.image))
-        content = jpeg(frame, view, studio.alignment(project), quick and "X-Size" in headers)
+        alignment = studio.alignment(project) if view == "aligned" else None
+        content = jpeg(frame, view, alignment, quick and "X-Size" in headers)
         studio.frames.count_wanted.set()
         return Response(content, media_type="image/jpeg", headers=headers)
 

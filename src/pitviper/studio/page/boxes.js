@@ -1,6 +1,6 @@
 // Boxes on a pane: what a pointer or a key does to one, and how they are drawn.
 
-import { act, boxAt, choose, chosen, chosenBox, clamp, colourOf, notify, store, targetOf, themeColour, update } from "./store.js";
+import { act, boxAt, choose, chosen, chosenBox, clamp, colourOf, enqueue, notify, store, targetOf, themeColour, update } from "./store.js";
 
 const CURSORS = { "-1,-1": "nwse", "1,1": "nwse", "-1,1": "nesw", "1,-1": "nesw", "0,-1": "ns", "0,1": "ns", "-1,0": "ew", "1,0": "ew" };
 // In pixels of the screen. A shorter drag is a click that slipped. A mouse on the chosen box is taken at its word sooner.
@@ -106,9 +106,12 @@ export function press(pane, start, event) {
     finish() {
       if (!dragged) return under && choose(under.target.id);
       if (!store.draft) return;
-      if (Math.min(...store.draft.box.slice(2)) * pane.scale >= (grip ? 1 : THINNEST)) return commitDraft();
-      update({ draft: null });
-      notify("that box is too thin: zoom in to draw a small one");
+      if (Math.min(...store.draft.box.slice(2)) * pane.scale < (grip ? 1 : THINNEST)) {
+        update({ draft: null });
+        return notify("that box is too thin: zoom in to draw a small one");
+      }
+      const sending = commitDraft();
+      enqueue(() => sending); // a key that comes next is about this box
     },
     cancel: () => update({ draft: null }),
   };

@@ -5,17 +5,8 @@ import { commitDraft, nudge } from "./boxes.js";
 import "./panels.js";
 import { pause, seek, togglePlay } from "./player.js";
 import { beginDraft, chosenInSight, draggedPane, setView, zoomBy, zoomToFit, zoomToTarget } from "./stage.js";
-import { $, act, boxAt, choose, chosen, chosenBox, DOUBT, isAbsent, notify, onChange, store, sync, update } from "./store.js";
+import { $, act, boxAt, choose, chosen, chosenBox, DOUBT, enqueue, isAbsent, notify, onChange, store, sync, update } from "./store.js";
 import { clock, editName } from "./timeline.js";
-
-// Commands run in the order in which they were given, each when the one before has had its effect.
-let commands = Promise.resolve();
-
-function enqueue(command) {
-  commands = commands.then(command).catch(reportError);
-}
-
-export const commandsDone = () => commands;
 
 // An edit of boxes acts on what is on the screen. So it holds the picture still and waits for it first,
 // and it does nothing in Align, which shows no boxes.
@@ -101,7 +92,7 @@ function nextView() {
 
 const keepDraft = () => store.draft?.byKeys && commitDraft();
 const nudging = (x, y, sizing) => onChosenBox(() => nudge([x, y], sizing));
-const toggleAdding = () => update({ adding: !store.adding, draft: null, absence: null });
+const setAdding = (adding) => update({ adding, draft: null, absence: null });
 
 // For each line of the list of shortcuts: what it does, then [key, command, button] for each key.
 const SHORTCUTS = [
@@ -120,7 +111,7 @@ const SHORTCUTS = [
   ["Place a box with the arrow keys; then keep it", ["B", onScreen(() => (store.draft ? keepDraft() : beginDraft()))], ["Enter", keepDraft]],
   ["Move the box by a pixel", ["I", nudging(0, -1)], ["J", nudging(-1, 0)], ["K", nudging(0, 1)], ["L", nudging(1, 0)]],
   ["Size it by a pixel", ["Shift+I", nudging(0, -1, true)], ["Shift+J", nudging(-1, 0, true)], ["Shift+K", nudging(0, 1, true)], ["Shift+L", nudging(1, 0, true)]],
-  ["A new target", ["N", onScreen(() => store.adding || toggleAdding())]],
+  ["A new target", ["N", onScreen(() => setAdding(true))]],
   ["Choose another target", ["↑", () => chooseNext(-1)], ["↓", () => chooseNext(1)]],
   ["Rename it", ["R", editName]],
   ["Zoom in or out", ["+", () => zoomBy(1.5), "zoom-in"], ["-", () => zoomBy(1 / 1.5), "zoom-out"]],
@@ -182,7 +173,7 @@ addEventListener("click", (event) => {
 
 for (const view of ["visible", "side", "blend", "align"]) onClick(`[data-view=${view}]`, () => setView(view));
 onClick("#stop", stop);
-onClick("#add", onScreen(toggleAdding));
+onClick("#add", onScreen(() => setAdding(!store.adding)));
 onClick("#align-remove", aligning.removePoint);
 onClick("#align-apply", async () => (await aligning.apply()) && setView("blend"));
 $("#blend").addEventListener("input", (event) => update({ blend: Number(event.target.value) }));
@@ -218,6 +209,7 @@ onChange(() => {
   $("#clock").textContent = `/ ${video.frames - 1}${video.counted ? "" : "…"}  ·  ${clock(store.shown?.main.time ?? 0, 2)}`;
   $("#play use").setAttribute("href", store.playing ? "#i-pause" : "#i-play");
   $("#absent").textContent = absenceButtonText();
+  document.body.dataset.showing = store.view;
   $("#add").ariaPressed = store.adding;
   $("#labels").ariaPressed = store.labels;
   const editing = store.view !== "align";

@@ -62,6 +62,14 @@ export function update(changes = {}) {
 
 export const choose = (id) => update({ chosen: id, adding: false, draft: null });
 
+// Commands run in the order in which they were given, each when the one before has had its effect.
+let commands = Promise.resolve();
+
+export function enqueue(command) {
+  commands = commands.then(command).catch(reportError);
+  return commands;
+}
+
 // Boxes
 
 const runs = new Map(); // for each run's id, its samples by frame

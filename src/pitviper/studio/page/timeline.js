@@ -5,8 +5,10 @@ import { $, act, boxAt, choose, chosen, clamp, colourOf, DOUBT, onChange, penFor
 
 const MARGIN = 8;
 const FEWEST_FRAMES = 20;
+const DOUBLE_TAP = 500; // milliseconds
 const rows = new Map();
 const span = { first: 0, share: 1 }; // the part of the video that is shown
+let removedAt = -DOUBLE_TAP;
 
 const length = () => span.share * store.state.video.frames;
 const room = () => $("#ruler").clientWidth - 2 * MARGIN;
@@ -58,7 +60,11 @@ function makeRow(id) {
     if ((event.key === "Enter" || event.key === "Escape") && !event.isComposing) name.blur();
   });
   row.querySelector("i").addEventListener("click", () => choose(id));
-  row.querySelector("button").addEventListener("click", () => act({ do: "remove", target: id }));
+  row.querySelector("button").addEventListener("click", (event) => {
+    if (event.timeStamp - removedAt < DOUBLE_TAP) return; // the next row has moved under the finger
+    removedAt = event.timeStamp;
+    act({ do: "remove", target: id });
+  });
   scrubs(row.querySelector("canvas"), id);
   return row;
 }
