@@ -15,7 +15,7 @@ import numpy as np
 
 from pitviper import Tracker
 from pitviper.datasets.benchmarks import open_benchmark
-from pitviper.evaluation.calibration import RIGHT, fit_logistic
+from pitviper.evaluation.metrics import RIGHT, fit_logistic
 from pitviper.evaluation.passes import Pass, one_pass, start_frames
 from pitviper.geometry import Flags, Floats
 from pitviper.runtime.graphs import locate

@@ -1,23 +1,30 @@
-"""From a folder to its sequences: a benchmark as it is downloaded, or the user's own footage."""
+"""From a folder to its sequences: a benchmark as downloaded, with its splits and attributes, or the user's own."""
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pitviper.datasets import splits
-from pitviper.datasets.attributes import with_attributes
+from pitviper.datasets.boxfiles import read_flags
 from pitviper.datasets.layouts import LAYOUTS, Layout
 from pitviper.datasets.own import find_own, holds_video
 from pitviper.datasets.sequences import Sequence, name_key
 from pitviper.errors import STRICT, InputError, Problems, check_folder, warn
+from pitviper.tables import read_text
 
 OWN, OWN_CONVENTION = "own", "drop-absent"
 OWN_LAYOUT = "folders that each hold a video or frames, and groundtruth.txt with x, y, w, h for each frame"
 NAMES = (*(layout.name for layout in LAYOUTS), OWN)
 DEPTH = 3
 """How many folders may lie between the one given and a layout's marker."""
+TEST_LISTS = "testingsetList.txt", "testing_set.txt"
+BY_SEQUENCE = "att", "anno/att", "annos/att", "AttriSeqsTxt"
+"""Folders with a row of flags for each sequence."""
+BY_ATTRIBUTE = "attr_txt"
+"""A folder with a column of flags for each attribute, in the order of `SEQUENCE_LIST`."""
+SEQUENCE_LIST = "SequencesName.txt"
 
 
 class Benchmark(NamedTuple):
@@ -104,7 +111,7 @@ def _recognised(root: Path, fitting: list[Layout], depth: int) -> Layout | None:
 
 def _read(root: Path, layout: Layout, depth: int, training: bool, problems: Problems) -> Benchmark:
     files = sorted([*_markers(root, layout, depth), *_markers(root, layout, depth + 1)])
-    chosen = (splits.for_training if training else splits.for_scoring)(files, root, layout)
+    chosen = (_for_training if training else _for_scoring)(files, root, layout)
     if not chosen:
         warn(f"{root} shows no training split of {layout.name}: a model trained on it must not be scored on it")
     sequences: list[Sequence] = []
@@ -117,7 +124,7 @@ def _read(root: Path, layout: Layout, depth: int, training: bool, problems: Prob
         return Benchmark(
             layout.name, list({one.name: one for one in sequences}.values()), layout.convention, layout.count
         )
-    marked = with_attributes(_checked(sequences), layout.attributes.split(), root)
+    marked = _with_attributes(_checked(sequences), layout.attributes.split(), root)
     return Benchmark(layout.name, marked, layout.convention, layout.count)
 
 
@@ -129,3 +136,62 @@ def _checked(sequences: list[Sequence]) -> list[Sequence]:
         if one.thermal_truth is not None and len(one.thermal_truth) != len(one.truth):
             raise InputError(f"{one.file} has {len(one.truth)} rows, and the thermal truth {len(one.thermal_truth)}")
     return sequences
+
+
+def _for_scoring(files: list[Path], root: Path, layout: Layout) -> list[Path]:
+    """Those of the sequences' marker files that a list or a folder's name sets apart; or else all."""
+    candidates = _listed(files, root), *(_under(files, root, word) for word in layout.test_folders)
+    return next(filter(None, candidates), files)
+
+
+def _for_training(files: list[Path], root: Path, layout: Layout) -> list[Path]:
+    """Those that nothing marks as being for scoring. None, if the benchmark is all for scoring."""
+    if layout.test_folders and (chosen := _under(files, root, "train") or _under(files, root.parent, "train")):
+        return chosen
+    listed = set(_listed(files, root))
+    return [file for file in files if file not in listed] if listed else []
+
+
+def _listed(files: list[Path], root: Path) -> list[Path]:
+    bases = (base for base in files[0].parents if base.is_relative_to(root))
+    lists = [base / name for base in bases for name in TEST_LISTS if (base / name).is_file()]
+    names = set(read_text(lists[0]).split()) if lists else set()
+    return [file for file in files if file.parent.name in names]
+
+
+def _under(files: list[Path], root: Path, word: str) -> list[Path]:
+    return [file for file in files if word in str(file.parent.relative_to(root).parent).lower()]
+
+
+def _with_attributes(sequences: list[Sequence], order: list[str], root: Path) -> list[Sequence]:
+    """The files are sought beside the truth, and in each folder from there up to `root`. They may be absent."""
+    parents = sequences[0].file.parents
+    for base in parents[: max(2, parents.index(root) + 1)]:
+        if (base / BY_ATTRIBUTE).is_dir():
+            return _by_attribute(sequences, base / BY_ATTRIBUTE)
+        for folder in (base / name for name in BY_SEQUENCE if order):
+            if folder.is_dir():
+                return _by_sequence(sequences, folder, order)
+    return sequences
+
+
+def _by_sequence(sequences: list[Sequence], folder: Path, order: list[str]) -> list[Sequence]:
+    files = {name_key(path.stem).removesuffix("_att"): path for path in folder.iterdir()}
+    marked = []
+    for sequence in sequences:
+        flags = read_flags(files.get(name_key(sequence.name), folder / f"{sequence.name}.txt"), len(order))
+        marked.append(replace(sequence, attributes=frozenset(order[index] for index in flags.nonzero()[0])))
+    return marked
+
+
+def _by_attribute(sequences: list[Sequence], folder: Path) -> list[Sequence]:
+    names = read_text(folder / SEQUENCE_LIST).split()
+    if unlisted := [sequence.name for sequence in sequences if sequence.name not in names]:
+        raise InputError(f"{folder / SEQUENCE_LIST} does not list {unlisted[0]}")
+    columns = {
+        path.stem: read_flags(path, len(names)) for path in folder.glob("[!.]*.txt") if path.name != SEQUENCE_LIST
+    }
+    return [
+        replace(one, attributes=frozenset(name for name, flags in columns.items() if flags[names.index(one.name)]))
+        for one in sequences
+    ]

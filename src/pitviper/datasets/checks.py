@@ -9,7 +9,7 @@ import numpy as np
 from pitviper.datasets.sequences import Sequence
 from pitviper.datasets.sources import Source, find_source
 from pitviper.datasets.stills import Still
-from pitviper.datasets.youtube_bb import Segment
+from pitviper.datasets.videos import Segment
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Flags
 from pitviper.homography import Size

@@ -5,20 +5,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from pitviper.datasets import exported, imagenet_vid, youtube_bb
+from pitviper.datasets import exported
 from pitviper.datasets.benchmarks import training_split
 from pitviper.datasets.coco import find_coco
 from pitviper.datasets.sequences import Sequence
-from pitviper.datasets.stills import Still, find_masked
-from pitviper.datasets.yolo import find_yolo
+from pitviper.datasets.stills import Still, find_masked, find_yolo
+from pitviper.datasets.videos import VID, YOUTUBE_BB, find_vid, find_youtube_bb
 from pitviper.errors import InputError, Problems, check_folder, counted_as, warn
 
 MOST_HELD_VIDEOS, MOST_HELD_STILLS = 50, 500
 LEAST_TO_SPLIT = 3
 FINDERS = {
     exported.NAME: exported.find_exported,
-    imagenet_vid.NAME: imagenet_vid.find_vid,
-    youtube_bb.NAME: youtube_bb.find_youtube_bb,
+    VID: find_vid,
+    YOUTUBE_BB: find_youtube_bb,
 }
 
 

@@ -32,7 +32,7 @@ class Entrant(NamedTuple):
 
     def tracks(self, sequence: str) -> list[Track]:
         def beside(file: Path, ends: tuple[str, ...]) -> Path | None:
-            stems = [file.stem] + [sequence] * (file.parent != self.folder)
+            stems = [file.stem] if file.parent == self.folder else [file.stem, sequence]
             keys = (f"{name_key(stem)}_{end}" for stem in stems for end in ends)
             return next(filter(None, map(self.side_files.get, keys)), None)
 
@@ -74,7 +74,8 @@ def _search(folder: Path, trail: tuple[str, ...], names: dict[str, str]) -> Iter
         warn(f"{folder} is left out: few of its files are of this benchmark")
         groups = []
     for label, found in groups:
-        yield Entrant("/".join(trail + (label,) * (len(groups) > 1)) or folder.resolve().name, folder, found, side)
+        name = "/".join((*trail, label) if len(groups) > 1 else trail)
+        yield Entrant(name or folder.resolve().name, folder, found, side)
     for path in inner if len(trail) < DEPTH else ():
         if path not in own:
             yield from _search(path, (*trail, path.name), names)

@@ -1,15 +1,17 @@
-"""One-pass precision and success (Wu et al., CVPR 2013): their parts, their plainest form, and their intervals."""
+"""One-pass precision and success (Wu et al., CVPR 2013), their intervals, and the calibration of scores."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from pitviper.geometry import Floats, overlap
+from pitviper.geometry import Flags, Floats, overlap
 
 OVERLAP_THRESHOLDS = np.linspace(0, 1, 21)
 PRECISION_PIXELS = 20
 DRAWS = 2000
+RIGHT = 0.5
+"""A box is right if it overlaps the truth by more."""
 
 
 class Accuracy(NamedTuple):
@@ -59,3 +61,16 @@ def interval(values: Floats) -> tuple[float, float]:
 def bootstrap_interval(values: Floats) -> tuple[float, float]:
     """The 95% interval of the mean of one value for each sequence."""
     return interval(resamples(len(values)) @ values / len(values))
+
+
+def fit_logistic(scores: Floats, right: Flags) -> tuple[float, float]:
+    """The middle and slope of the curve from a score to the probability that its box is right.
+
+    By Newton's method. A slight penalty keeps the slope finite if the scores split cleanly.
+    """
+    inputs, weights, penalty = np.c_[np.ones(len(scores)), scores], np.zeros(2), 0.01 * np.eye(2)
+    for _ in range(15):
+        probabilities = 1 / (1 + np.exp(-inputs @ weights))
+        curvature = inputs.T * probabilities * (1 - probabilities) @ inputs + penalty
+        weights += np.linalg.solve(curvature, inputs.T @ (right - probabilities) - penalty @ weights)
+    return float(-weights[0] / weights[1]), float(weights[1])

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from pitviper.datasets.benchmarks import Benchmark
+from pitviper.errors import counted_as
 from pitviper.evaluation import curves
 from pitviper.evaluation.conventions import Convention
 from pitviper.evaluation.metrics import OVERLAP_THRESHOLDS, interval, resamples
@@ -98,8 +99,7 @@ class Summary(BaseModel):
 
     @property
     def title(self) -> str:
-        count = len(self.overall.sequences)
-        return f"{self.benchmark}, {count} sequence{'s' * (count != 1)}"
+        return f"{self.benchmark}, {counted_as(len(self.overall.sequences), 'sequence')}"
 
 
 def summarise(benchmark: Benchmark, scored: dict[str, Scored], convention: Convention, warnings: list[str]) -> Summary:

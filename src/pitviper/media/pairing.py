@@ -121,7 +121,7 @@ class Paired:
                 cause = (
                     "has ended" if not following else "has a gap" if nearest and nearest.number else "has not started"
                 )
-                hint = ", so in the dark, give the box once it has" * (cause == "has not started")
+                hint = ", so in the dark, give the box once it has" if cause == "has not started" else ""
                 warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone{hint}")
             told = partner is None
             yield Frame(image=pixels, thermal=partner, index=index, time=time)

@@ -63,7 +63,7 @@ def as_latex(table: Table, summary: Summary, intervals: bool = False) -> str:
         f"% {summary.title.translate(ESCAPES)}; convention {summary.convention}. Needs booktabs and xcolor.",
         rf"\begin{{tabular}}{{l{'c' * len(table.headings)}}}",
         r"\toprule",
-        *[line(["", *groups])] * bool(groups),
+        *([line(["", *groups])] if groups else []),
         line(["tracker", *table.headings]),
         r"\midrule",
         *(line([f"{{}}{name.translate(ESCAPES)}", *map(cell, cells)]) for name, cells in table.rows.items()),

@@ -117,7 +117,7 @@ class _Pictures:
         return found
 
     def _keep(self, figure: Figure, kind: str, name: str | None = None) -> str:
-        bounds = figure.get_tightbbox().padded(0.03 * bool(name))
+        bounds = figure.get_tightbbox().padded(0.03 if name else 0)
         if name:
             path = self._folder / (re.sub(r"[^\w-]", "_", name)[:60] + ".pdf")
             while path.exists():
@@ -125,7 +125,8 @@ class _Pictures:
             figure.savefig(path, bbox_inches=bounds, metadata={"CreationDate": None, "Creator": CREATOR})
         data = io.BytesIO()
         figure.savefig(data, format=kind, bbox_inches=bounds, dpi=145)
-        return f"data:image/{kind}{'+xml' * (kind == 'svg')};base64,{base64.b64encode(data.getvalue()).decode()}"
+        media_type = "svg+xml" if kind == "svg" else kind
+        return f"data:image/{media_type};base64,{base64.b64encode(data.getvalue()).decode()}"
 
 
 def _unless_unreadable(draw: Callable[..., Figure], *arguments: object) -> Figure | None:

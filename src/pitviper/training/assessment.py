@@ -11,8 +11,7 @@ import numpy as np
 
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, warn
-from pitviper.evaluation.calibration import RIGHT, fit_logistic
-from pitviper.evaluation.metrics import accuracy, scored_overlap
+from pitviper.evaluation.metrics import RIGHT, accuracy, fit_logistic, scored_overlap
 from pitviper.runtime.manifest import Calibration, read_manifest
 from pitviper.tracking.tracker import Model, Tracker
 
