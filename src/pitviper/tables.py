@@ -17,6 +17,8 @@ from pitviper.geometry import Floats, Indices
 
 FIELD = r'[^\s,;"()\[\]]+'
 PLAIN = r"[-0-9Nn][-+.,0-9eENna \t\n]*"
+COMMENT = re.compile("#(?![A-Z]+[!?/])")
+"""A spreadsheet's #DIV/0! or #N/A is none."""
 MAX_BYTES = 2**27
 MAX_HEADER = 2000
 NAME = "target"
@@ -99,7 +101,7 @@ def _parse(
     for number, line in enumerate(lines, 1):
         fields = _fields(line)
         values = [value for value in map(_number, fields) if value is not None]
-        if not fields or (rows and line.startswith("#")):
+        if not fields or (rows and COMMENT.match(line)):
             continue
         if not rows and len(values) < len(fields):
             names = [columns.name(heading) for heading in _headings(line)]
@@ -117,6 +119,7 @@ def _parse(
         faults.append(f"{path}, line {number}: expected {' or '.join(map(str, widths))} numbers, not {line[:60]!r}")
         if len(faults) == MAX_FAULTS:
             raise InputError(*faults)
+    _refuse_thousands(path, lines)
     problems.add(*faults)
     return [], {number: row or [np.nan] * widths[0] for number, row in rows.items()}
 
@@ -133,7 +136,7 @@ def _parse_named(
     delimiter, rows, faults = _delimiter(lines[header - 1]), dict[int, list[float]](), list[str]()
     # NumPy writes a header as it is given, whatever splits the numbers below it.
     alike = [line if delimiter in line else delimiter.join(_fields(line)) for line in lines]
-    alike = ["" if line.startswith("#") else line for line in alike]
+    alike = ["" if COMMENT.match(line) else line for line in alike]
     alike[header - 1] = delimiter.join(map(str, range(len(names))))
     for number, cells in named_rows(alike, header - 1, path, faults):
         values = [_number(cell.strip("()[] ")) for cell in cells.values()]
@@ -185,6 +188,7 @@ def named_rows(
     Numbers come with a decimal point, and no zeros after it.
     """
     delimiter = _delimiter(lines[header])
+    _refuse_thousands(path, lines)
     table = csv.reader(lines[header:], delimiter=delimiter, skipinitialspace=True)
     try:
         names = [rename(name.strip().lower()) for name in next(table)]
@@ -201,6 +205,14 @@ def named_rows(
             )
     except csv.Error as error:
         raise InputError(f"{path}, line {header + table.line_num}: {error}") from error
+
+
+def _refuse_thousands(path: Path, lines: list[str]) -> None:
+    """Where other numbers have decimal commas, 1.200 may be over a thousand."""
+    if any(";" in line and re.search("(^|;)-?[0-9.]+,[0-9]+(;|$)", line) for line in lines):
+        for number, line in enumerate(lines, 1):
+            if found := re.search(r"(?:^|;)(-?[1-9][0-9]{0,2}\.[0-9]{3})(?:[;,]|$)", line):
+                raise InputError(f"{path}, line {number}: {found[1]} is unclear: write numbers without thousands marks")
 
 
 def _plain(cell: str, delimiter: str) -> str:

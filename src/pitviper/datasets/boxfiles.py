@@ -128,7 +128,8 @@ def _named(path: Path, table: Table, problems: Problems) -> Labels:
     if "frame" in names:
         return _by_frame(path, rows, table.lines, table.columns("frame")[:, 0], problems)
     for place, name in enumerate(names):
-        if name not in COLUMNS.spellings and _may_reorder(table.rows[:, place], leading=place < names.index("x")):
+        suspect = place < names.index("x") or bool(re.search("frame|image|img|file|time", name.lower()))
+        if name not in COLUMNS.spellings and _may_reorder(table.rows[:, place], suspect):
             raise InputError(
                 f"{path}: the column {name or place + 1!r} is not understood: "
                 "if it holds the frames' numbers, name it frame, or else remove it"
@@ -136,15 +137,18 @@ def _named(path: Path, table: Table, problems: Problems) -> Labels:
     return Labels(table.rows if names[:-1] == list(BOX) else rows, table.lines)
 
 
-def _may_reorder(values: Floats, leading: bool) -> bool:
-    """Whether an unknown column may say that the rows are not one for each frame, in order. Text may name images."""
+def _may_reorder(values: Floats, suspect: bool) -> bool:
+    """Whether an unknown column may say that the rows are not one for each frame, in order.
+
+    It is `suspect` if it stands before the box, or if its name speaks of frames. Text in it may then name images.
+    """
     if np.isnan(values).all():
-        return True
+        return suspect
     if len(values) < 3 or len(np.unique(values)) < len(values):
         return False
     if _whole(values):
         return not _consecutive(values)
-    return leading and not (np.diff(values) > 0).all()
+    return suspect and not (np.diff(values) > 0).all()
 
 
 def _unnamed(path: Path, table: Table) -> Labels:
