@@ -123,8 +123,9 @@ def _load(path: Path, problems: Problems) -> Table:
 def _named(path: Path, table: Table, problems: Problems) -> Labels:
     names = table.names
     layout = CORNERS if set(CORNERS) <= set(names) else BOX
-    scored = layout == BOX and "score" in names
-    rows = table.columns(*layout, "score") if scored else table.columns(*layout)
+    score = names[-1] if names[:-1] == list(BOX) and names[-1] != "frame" else "score"  # a fifth, under any name
+    scored = layout == BOX and score in names and not np.isnan(table.columns(score)).all()
+    rows = table.columns(*layout, score) if scored else table.columns(*layout)
     if "frame" in names:
         return _by_frame(path, rows, table.lines, table.columns("frame")[:, 0], problems)
     for place, name in enumerate(names):
@@ -134,7 +135,7 @@ def _named(path: Path, table: Table, problems: Problems) -> Labels:
                 f"{path}: the column {name or place + 1!r} is not understood: "
                 "if it holds the frames' numbers, name it frame, or else remove it"
             )
-    return Labels(table.rows if names[:-1] == list(BOX) else rows, table.lines)
+    return Labels(rows, table.lines)
 
 
 def _may_reorder(values: Floats, suspect: bool) -> bool:
