@@ -7,7 +7,7 @@ from PIL import Image
 import pitviper
 from pitviper import homography
 from pitviper.geometry import Point, Window, overlap
-from pitviper.media.camera_motion import CameraMotion
+from pitviper.media.camera_motion import Thumbnail, measure
 from pitviper.media.scene import ThermalView
 from pitviper.media.thermal import Tone
 
@@ -231,11 +231,11 @@ def test_hot_parts_that_are_tinted_red_stay_hot(scene):
 
 @pytest.mark.parametrize("fault", [0, 65535, 30000, np.nan])
 def test_faulty_pixels_do_not_hide_the_cameras_motion(heats, fault):
-    faulty, motion = np.random.default_rng(0).random((400, 400)) < 0.004, CameraMotion()
+    faulty, thumbnails = np.random.default_rng(0).random((400, 400)) < 0.004, []
     for left in (100, 108):
         counts = np.where(faulty, fault, 7000.0 + heats[0][200:600, left : left + 400])
-        shift = motion.measure(counts if np.isnan(fault) else counts.astype(np.uint16), Point(200, 200), 20)
-    assert shift.pixels.distance(Point(-8, 0)) < 1
+        thumbnails.append(Thumbnail.of(counts if np.isnan(fault) else counts.astype(np.uint16)))
+    assert measure(*thumbnails).shift.distance(Point(-8, 0)) < 1
 
 
 def test_a_saturated_fire_stays_hot(scene):

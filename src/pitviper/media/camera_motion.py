@@ -1,81 +1,110 @@
-"""The camera's own motion near a target, by phase correlation of two small patches; and cuts to another scene.
+"""How the whole picture moved between two frames, by phase correlation; and cuts to another scene.
 
-Roll and zoom move each place differently, so the shift is measured where the target is.
+`measure` is quick, and gives tracking one shift. `GroundMotion` also gives zoom and roll, for drawing trails.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from pitviper.geometry import Floats, Heat, Point
+from pitviper import homography
+from pitviper.geometry import Floats, Heat, Pixels, Point
 from pitviper.media.thermal import has_reading
 
-SAMPLES = 64
-SIDES = 14
-"""The patch is about this many target sides wide, if the picture allows."""
+ROWS, COLUMNS = 64, 96
+"""Samples of the whole picture."""
 LEAST_PEAK, FIRM_PEAK = 0.2, 0.35
-"""Unrelated patches rarely correlate above the first, and hardly ever above the second."""
-CUT_LIKENESS, DOUBTFUL_LIKENESS = 0.8, 0.5
-"""A patch that shares less of its colours with the one before is of another scene: under each of those peaks."""
-
-# At this size, a Fourier transform is quickest as two matrix products, which take in the taper and the filter too.
-# The complex ones go in bands of rows: a larger product wakes a second thread in OpenBLAS, which then spins on a core.
-_HIGHEST = 22
-_CYCLES = np.arange(-_HIGHEST, _HIGHEST + 1)
-_WAVES = np.exp(-2j * np.pi * np.outer(_CYCLES, np.arange(SAMPLES)) / SAMPLES)
-_PASSED = np.exp(-((_CYCLES / (SAMPLES / 4)) ** 2))
-"""The samples are not filtered, so the finest detail is noise."""
-_DOWN = (_WAVES * np.hanning(SAMPLES + 2)[1:-1] ** 0.5).astype(np.complex64)
-_ACROSS = _DOWN[_HIGHEST:].T.copy().view(np.float32)
-_UP = (_WAVES.conj().T * _PASSED / _PASSED.sum()).astype(np.complex64)
-_BACK = (_UP.conj() * np.where(_CYCLES, 2, 1)).astype(np.complex64)[:, _HIGHEST:].copy().view(np.float32).T
-_DOWN_BANDS, _UP_BANDS = _DOWN.reshape(3, -1, SAMPLES), _UP.reshape(4, -1, len(_CYCLES))
+"""Unrelated pictures rarely correlate above the first, and hardly ever above the second."""
+CUT_INTERSECTION, DOUBTFUL_INTERSECTION = 0.8, 0.5
+"""Under each of those peaks, a picture that shares less of its colours with the last one shows another scene."""
+TILE, TILED_WIDTH = 48, 320
+"""`GroundMotion` compares tiles of this many pixels, in a copy of the picture that is about this wide."""
 
 
-class Shift(NamedTuple):
-    """Pixels by which the ground has moved. None where that cannot be told."""
+class Thumbnail(NamedTuple):
+    """What is kept of a picture, to compare the next one with."""
 
-    pixels: Point | None = None
-    cut: bool = False
-    before: "Patch | None" = None
-    after: "Patch | None" = None
-
-
-class Patch(NamedTuple):
-    corner: Point
-    step: int
-    samples: Heat
+    kind: object
+    """The picture's shape and type. Only pictures of one kind can be compared."""
+    step: Point
+    """Pixels from one sample to the next."""
+    colours: Heat
     spectrum: NDArray[Any]
 
     @staticmethod
-    def take(picture: Heat, middle: Point, step: int) -> "Patch":
-        left, top = (
-            int(min(max(at - SAMPLES * step / 2, 0), length - SAMPLES * step))
-            for at, length in ((middle.x, picture.shape[1]), (middle.y, picture.shape[0]))
-        )
-        region = picture[top : top + SAMPLES * step : step, left : left + SAMPLES * step : step]
-        grey = (region if region.ndim == 2 else region[..., 1]).astype(np.float32)
+    def of(picture: Heat | None) -> "Thumbnail | None":
+        """None if there is no picture, or it is too small."""
+        if picture is None or min(picture.shape[:2]) < ROWS or max(picture.shape[:2]) < COLUMNS:
+            return None
+        height, width = picture.shape[:2]
+        rows, columns = (ROWS, COLUMNS) if width >= height else (COLUMNS, ROWS)
+        down, across = height // rows, width // columns
+        samples = picture[height % rows // 2 :: down, width % columns // 2 :: across][:rows, :columns]
+        grey = (samples if samples.ndim == 2 else samples[..., 1]).astype(np.float32)
         if picture.dtype != np.uint8:
             grey = _without_faults(grey)
-        spectrum = (_DOWN_BANDS @ ((grey - grey.mean()) @ _ACROSS).view(np.complex64)).reshape(len(_CYCLES), -1)
-        return Patch(Point(left, top), step, region[::2, ::2].copy(), spectrum / (np.abs(spectrum) + 1e-3))
+        return Thumbnail((picture.shape, picture.dtype), Point(across, down), samples[::2, ::2].copy(), _phases(grey))
 
-    def shift_from(self, last: "Patch") -> Shift:
-        surface = (_UP_BANDS @ (self.spectrum * last.spectrum.conj())).reshape(SAMPLES, -1).view(np.float32) @ _BACK
-        row, column = divmod(int(surface.argmax()), SAMPLES)
-        peak = surface[row, column]
-        least = DOUBTFUL_LIKENESS if peak > LEAST_PEAK else CUT_LIKENESS
-        if not peak > FIRM_PEAK and self.histogram_intersection(last) < least:
-            return Shift(cut=True)
-        samples = Point(_subpixel_peak(surface[row], column), _subpixel_peak(surface[:, column], row))
-        return Shift(samples * self.step + self.corner - last.corner if peak > LEAST_PEAK else None)
-
-    def histogram_intersection(self, other: "Patch") -> float:
-        """The share of colours in common. Raw thermal counts drift, and count as alike."""
-        if self.samples.dtype != np.uint8 or other.samples.shape != self.samples.shape:
+    def histogram_intersection(self, other: "Thumbnail") -> float:
+        """The share of colours in common. Raw thermal counts drift, so they count as alike."""
+        if self.colours.dtype != np.uint8 or other.kind != self.kind:
             return 1.0
-        return float(np.minimum(_colours(self.samples), _colours(other.samples)).sum())
+        return float(np.minimum(_histogram(self.colours), _histogram(other.colours)).sum())
+
+
+class CameraMotion(NamedTuple):
+    shift: Point | None = None
+    """Pixels by which the ground has moved. None where that cannot be told."""
+    cut: bool = False
+    before: Thumbnail | None = None
+    after: Thumbnail | None = None
+
+
+def measure(before: Thumbnail | None, after: Thumbnail | None) -> CameraMotion:
+    if before is None or after is None or before.kind != after.kind:
+        return CameraMotion(None, False, before, after)
+    shift, peak = _correlate(before.spectrum, after.spectrum)
+    least = DOUBTFUL_INTERSECTION if peak > LEAST_PEAK else CUT_INTERSECTION
+    cut = peak <= FIRM_PEAK and after.histogram_intersection(before) < least
+    pixels = Point(shift.x * after.step.x, shift.y * after.step.y)
+    return CameraMotion(pixels if peak > LEAST_PEAK and not cut else None, cut, before, after)
+
+
+def _phases(grey: Floats) -> NDArray[Any]:
+    spectrum = np.fft.rfft2((grey - grey.mean()) * _taper(*grey.shape))
+    return np.asarray(spectrum / (np.abs(spectrum) + 1e-3))
+
+
+def _correlate(before: NDArray[Any], after: NDArray[Any]) -> tuple[Point, float]:
+    """The shift in samples, and the height of its peak, which is 1 for a perfect match."""
+    surface = np.fft.irfft2(after * before.conj() * _low_pass(*after.shape))
+    row, column = divmod(int(surface.argmax()), surface.shape[1])
+    shift = Point(_subpixel_peak(surface[row], column), _subpixel_peak(surface[:, column], row))
+    return shift, float(surface[row, column])
+
+
+@cache
+def _taper(rows: int, columns: int) -> Floats:
+    return np.sqrt(np.outer(np.hanning(rows + 2)[1:-1], np.hanning(columns + 2)[1:-1]), dtype=np.float32)
+
+
+@cache
+def _low_pass(rows: int, frequencies: int) -> Floats:
+    """The samples are not filtered, so their finest detail is noise."""
+    down, across = np.fft.fftfreq(rows), np.fft.rfftfreq(2 * frequencies - 2)
+    gain = np.exp(-16 * np.add.outer(down**2, across**2))
+    return np.asarray(gain / np.fft.irfft2(gain)[0, 0], np.float32)
+
+
+def _subpixel_peak(line: Floats, at: int) -> float:
+    """The top of the parabola through a peak and its neighbours, as a signed shift on a line that wraps round."""
+    length = len(line)
+    before, top, after = float(line[at - 1]), float(line[at]), float(line[(at + 1) % length])
+    whole = (at + length // 2) % length - length // 2
+    return whole + (after - before) / max(2 * (2 * top - before - after), 1e-9)
 
 
 def _without_faults(counts: Floats) -> Floats:
@@ -86,38 +115,53 @@ def _without_faults(counts: Floats) -> Floats:
     return np.where(read & (np.abs(counts - middle) <= 2 * (high - low)), counts, middle)
 
 
-def _subpixel_peak(line: Floats, at: int) -> float:
-    """Of the parabola through a peak and its neighbours, on a line that wraps round."""
-    before, top, after = float(line[at - 1]), float(line[at]), float(line[(at + 1) % SAMPLES])
-    return (at + SAMPLES // 2) % SAMPLES - SAMPLES // 2 + (after - before) / max(2 * (2 * top - before - after), 1e-9)
-
-
-def _colours(samples: Heat) -> Floats:
+def _histogram(samples: Heat) -> Floats:
     coarse = np.atleast_3d(samples) >> 5
-    return np.bincount((coarse @ 8 ** np.arange(coarse.shape[2])).ravel(), minlength=512) / (SAMPLES // 2) ** 2
+    bins = (coarse @ 8 ** np.arange(coarse.shape[2])).ravel()
+    return np.bincount(bins, minlength=512) / len(bins)
 
 
-class CameraMotion:
+class GroundMotion:
+    """Follows the ground from each picture to the next, with its zoom, roll and slant."""
+
     def __init__(self) -> None:
-        self.patch: Patch | None = None
-        self._kind: object = None
-        self._next: Patch | None = None
+        self._last: tuple[Thumbnail | None, Floats] | None = None
 
-    def forget(self) -> None:
-        """The next patch will lie elsewhere, which must not pass for a cut."""
-        self._next = None
+    def update(self, image: Pixels) -> Floats | None:
+        """The (3, 3) map from the last picture's pixels to this one's. None if the picture has cut to another scene."""
+        step = max(1, round(max(image.shape[:2]) / TILED_WIDTH))
+        thumbnail, grey = Thumbnail.of(image), np.asarray(Image.fromarray(image[..., 1]).reduce(step), np.float32)
+        last, self._last = self._last, (thumbnail, grey)
+        if last is None or last[1].shape != grey.shape or (motion := measure(last[0], thumbnail)).cut:
+            return None
+        shift = motion.shift or Point()
+        matches = step * _tile_matches(last[1], grey, round(shift.x / step), round(shift.y / step))
+        fitted = _robust_affine(matches[:, :2], matches[:, 2:], step)
+        return homography.similarity(1, 0, shift.x, shift.y) if fitted is None else fitted
 
-    def measure(self, picture: Heat | None, middle: Point, side: float) -> Shift:
-        """Call it once a frame, with the picture whose pixels the box is in."""
-        last, kind = self._next, None if picture is None else (picture.shape, picture.dtype)
-        before = self.patch
-        last, self._kind = last if kind == self._kind else None, kind
-        if picture is None or min(picture.shape[:2]) < SAMPLES:
-            self.patch = self._next = None
-            return Shift()
-        widest = min(picture.shape[:2]) // SAMPLES
-        step = min(max(round(SIDES * side / SAMPLES), 1), widest)
-        self.patch = self._next = patch = Patch.take(picture, middle, last.step if last else step)
-        if not 0.7 < step / patch.step < 1.4:
-            self._next = Patch.take(picture, middle, step)
-        return (patch.shift_from(last) if last else Shift())._replace(before=before, after=patch)
+
+def _tile_matches(before: Floats, after: Floats, across: int, down: int) -> Floats:
+    """(N, 4): the x and y of each tile that can be matched, before and after. The pictures are roughly so far apart."""
+    height, width = before.shape
+    matches = []
+    for top in range(max(0, -down), height - TILE - max(0, down) + 1, 3 * TILE // 4):
+        for left in range(max(0, -across), width - TILE - max(0, across) + 1, 3 * TILE // 4):
+            old, new = before[top:, left:], after[top + down :, left + across :]
+            shift, peak = _correlate(_phases(old[:TILE, :TILE]), _phases(new[:TILE, :TILE]))
+            if peak > FIRM_PEAK:
+                x, y = left + TILE / 2, top + TILE / 2
+                matches.append((x, y, x + across + shift.x, y + down + shift.y))
+    return np.array(matches).reshape(-1, 4)
+
+
+def _robust_affine(before: Floats, after: Floats, tolerance: float) -> Floats | None:
+    """Tiles on things that move by themselves weigh less and less."""
+    if len(before) < 6:
+        return None
+    predicted, matrix = before + np.median(after - before, axis=0), None
+    for _ in range(4):
+        errors = np.hypot(*(predicted - after).T) / tolerance
+        if (matrix := homography.fit(before, after, "affine", 1 / (1 + errors**2) ** 2)) is None:
+            break
+        predicted = homography.project(matrix, before)
+    return matrix

@@ -19,6 +19,7 @@ from pitviper.errors import InputError
 from pitviper.geometry import GREY, Box, Floats, Heat, Pixels, Window
 from pitviper.homography import Size
 from pitviper.media.alignment import Alignment
+from pitviper.media.camera_motion import CameraMotion, Thumbnail, measure
 from pitviper.media.frame import size_of
 from pitviper.media.thermal import Tone
 
@@ -132,6 +133,7 @@ class CameraState:
     gain: Tone | None = None
     thermal_kind: object = None
     """The type of picture that `gain` was measured on."""
+    thumbnail: Thumbnail | None = None
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
 
@@ -142,6 +144,7 @@ class Scene:
     picture: Heat | None
     """The picture that boxes are in, if this frame has it."""
     time: float | None
+    camera_motion: CameraMotion
     cameras: CameraState
 
     @property
@@ -172,7 +175,10 @@ def next_scene(
         kind = thermal.dtype, thermal.ndim
         gain = Tone.measure(thermal, gain if kind == cameras.thermal_kind else None)
         views["thermal"] = ThermalView(thermal, gain, np.linalg.inv(to_visible))
-    return Scene(views, picture, time, replace(cameras, size=size, gain=gain, thermal_kind=kind))
+    with cameras.stopwatch.on("camera motion"):
+        motion = measure(cameras.thumbnail, Thumbnail.of(picture))
+    cameras = replace(cameras, size=size, gain=gain, thermal_kind=kind, thumbnail=motion.after)
+    return Scene(views, picture, time, motion, cameras)
 
 
 class FreezeDetector:

@@ -21,7 +21,6 @@ from pitviper.backends.siamese.redetection import Redetector
 from pitviper.backends.siamese.templates import TemplateBank
 from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Window, side
 from pitviper.homography import Size
-from pitviper.media.camera_motion import CameraMotion, Shift
 from pitviper.media.scene import FreezeDetector, Modality, Scene, View
 from pitviper.runtime.graphs import Exit, Graphs, Tensors
 from pitviper.runtime.manifest import FILE_NAME
@@ -38,7 +37,6 @@ class Target:
     frame_size: Size
     padding: Colour
     freeze: FreezeDetector = field(default_factory=FreezeDetector)
-    camera: CameraMotion = field(default_factory=CameraMotion)
     redetector: Redetector | None = None
     template_age: int = 0
     """Frames since the updated template was taken."""
@@ -76,19 +74,8 @@ class SiameseBackend:
             padding = tuple(int(mean) for mean in scene.picture.mean((0, 1)))
         policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, scene.time, config)
         target = Target(policy, TemplateBank(self._graphs, config), scene.size, padding)
-        self._camera_motion(target, scene)
         self._take_templates(target, scene, scene.views)
         return target
-
-    def _camera_motion(self, target: Target, scene: Scene) -> Shift:
-        policy = target.policy
-        if not isinstance(policy, LongTermPolicy):
-            return Shift()
-        length = max(side(policy.box.w, policy.box.h), self._config.least_side)
-        with scene.timing("camera motion"):
-            shift = target.camera.measure(scene.picture, policy._motion.target.position, length)
-        # With two cameras, it is more likely that one has gone blind.
-        return shift._replace(cut=shift.cut and (len(scene.views) == 1 or bool(policy._loss and policy._loss.scene)))
 
     def step(self, state: Target, scene: Scene) -> Result:
         target, policy, config = state, state.policy, self._config
@@ -96,7 +83,7 @@ class SiameseBackend:
             zoom = np.tile(np.divide(scene.size, target.frame_size), 2)
             policy.move(Box(*(np.array(policy.box) * zoom).tolist()))
             target.frame_size = scene.size
-        predicted = policy.predict(self._camera_motion(target, scene), scene.time, scene.size)
+        predicted = policy.predict(scene)
 
         region = self._region(target, predicted, policy.box, self._manifest.search_size)
         frozen = target.freeze.update(scene.views, region)
@@ -109,8 +96,6 @@ class SiameseBackend:
 
         query = policy.redetection(local)
         chosen = policy.update(local, self._redetect(target, scene, views, predicted, query) if query else None)
-        if chosen is not local:
-            target.camera.forget()
         if not policy.state.lost:
             target.redetector = None
         self._refresh_templates(target, scene, views, chosen.score)

@@ -18,8 +18,8 @@ from pitviper.backends.siamese.config import Config
 from pitviper.backends.siamese.decoding import Candidate
 from pitviper.backends.siamese.motion import MotionModel
 from pitviper.geometry import Box, Point, moved_to, side
-from pitviper.homography import Size
-from pitviper.media.camera_motion import Patch, Shift
+from pitviper.media.camera_motion import Thumbnail
+from pitviper.media.scene import Scene
 
 
 class State(Enum):
@@ -60,7 +60,7 @@ class Policy(Protocol):
     def move(self, box: Box) -> None:
         """The frame's size has changed, and this is the same box in the new pixels."""
 
-    def predict(self, camera: Shift, time: float | None, size: Size) -> Point: ...
+    def predict(self, scene: Scene) -> Point: ...
 
     def redetection(self, local: Candidate) -> Query | None: ...
 
@@ -80,7 +80,7 @@ class ShortTermPolicy:
     def move(self, box: Box) -> None:
         self.box = box
 
-    def predict(self, camera: Shift, time: float | None, size: Size) -> Point:
+    def predict(self, scene: Scene) -> Point:
         return Point.centre_of(self.box)
 
     def redetection(self, local: Candidate) -> Query | None:
@@ -107,7 +107,7 @@ class _Loss:
     last_seen: Point
     after_cut: bool = False
     """The picture cut to another scene, so neither the camera's motion nor weak peaks say where the target is."""
-    scene: Patch | None = None
+    scene: Thumbnail | None = None
     """The scene from before the cut, until it comes back."""
     frames: int = 0
     searches: int = 0
@@ -138,20 +138,20 @@ class LongTermPolicy:
             self._loss.last_seen, self._loss.proposal = Point.centre_of(box), None
             self.state = State.LOST
 
-    def predict(self, camera: Shift, time: float | None, size: Size) -> Point:
-        config, loss = self._config, self._loss
+    def predict(self, scene: Scene) -> Point:
+        config, loss, camera = self._config, self._loss, scene.camera_motion
         if loss and loss.scene:
             alike = camera.after and camera.after.histogram_intersection(loss.scene) > config.same_scene_intersection
             if camera.cut or alike or loss.frames > config.other_scene_frames:
                 loss.scene = None
-        elif camera.cut:
+        elif camera.cut and len(scene.views) == 1:  # with two cameras, it is more likely that one has gone blind
             last_seen = loss.last_seen if loss else Point.centre_of(self.box)
             self._loss = loss = _Loss(last_seen, after_cut=True, scene=camera.before)
             self.state = State.LOST
         if loss and loss.after_cut:
-            self._motion = MotionModel(loss.last_seen, time, config)
+            self._motion = MotionModel(loss.last_seen, scene.time, config)
         else:
-            self._motion.predict(camera.pixels, time, size)
+            self._motion.predict(camera.shift, scene.time, scene.size)
         return self._motion.target.position
 
     def redetection(self, local: Candidate) -> Query | None:
