@@ -144,8 +144,8 @@ def _tile_matches(before: Floats, after: Floats, across: int, down: int) -> Floa
     """(N, 4): the x and y of each tile that can be matched, before and after. The pictures are roughly so far apart."""
     height, width = before.shape
     matches = []
-    for top in range(max(0, -down), height - TILE - max(0, down) + 1, 3 * TILE // 4):
-        for left in range(max(0, -across), width - TILE - max(0, across) + 1, 3 * TILE // 4):
+    for top in range(max(0, -down), height - TILE - max(0, down) + 1, TILE):
+        for left in range(max(0, -across), width - TILE - max(0, across) + 1, TILE):
             old, new = before[top:, left:], after[top + down :, left + across :]
             shift, peak = _correlate(_phases(old[:TILE, :TILE]), _phases(new[:TILE, :TILE]))
             if peak > FIRM_PEAK:

@@ -20,7 +20,7 @@ from pitviper.geometry import GREY, Box, Floats, Heat, Pixels, Window
 from pitviper.homography import Size
 from pitviper.media.alignment import Alignment
 from pitviper.media.camera_motion import CameraMotion, Thumbnail, measure
-from pitviper.media.frame import size_of
+from pitviper.media.frame import DEFAULT_FPS, size_of
 from pitviper.media.thermal import Tone
 
 Modality = Literal["visible", "thermal"]
@@ -134,6 +134,8 @@ class CameraState:
     thermal_kind: object = None
     """The type of picture that `gain` was measured on."""
     thumbnail: Thumbnail | None = None
+    time: float | None = None
+    clock: float = 0.0
     stopwatch: Stopwatch = field(default_factory=Stopwatch)
 
 
@@ -143,7 +145,8 @@ class Scene:
     """The visible one comes first."""
     picture: Heat | None
     """The picture that boxes are in, if this frame has it."""
-    time: float | None
+    interval: float
+    """Seconds since the last frame. Where frames have no times, 30 a second are assumed."""
     camera_motion: CameraMotion
     cameras: CameraState
 
@@ -151,6 +154,16 @@ class Scene:
     def size(self) -> Size:
         """Of the picture that boxes are in."""
         return self.cameras.size
+
+    @property
+    def time(self) -> float | None:
+        """As the caller gave it."""
+        return self.cameras.time
+
+    @property
+    def clock(self) -> float:
+        """The intervals so far, added up. It rises with every frame, whatever times were given."""
+        return self.cameras.clock
 
     def timing(self, part: str) -> AbstractContextManager[None]:
         return self.cameras.stopwatch.on(part)
@@ -177,8 +190,10 @@ def next_scene(
         views["thermal"] = ThermalView(thermal, gain, np.linalg.inv(to_visible))
     with cameras.stopwatch.on("camera motion"):
         motion = measure(cameras.thumbnail, Thumbnail.of(picture))
+    timed = time is not None and cameras.time is not None and time > cameras.time
+    interval = (time or 0) - (cameras.time or 0) if timed else 1 / DEFAULT_FPS
     cameras = replace(cameras, size=size, gain=gain, thermal_kind=kind, thumbnail=motion.after)
-    return Scene(views, picture, time, motion, cameras)
+    return Scene(views, picture, interval, motion, replace(cameras, time=time, clock=cameras.clock + interval))
 
 
 class FreezeDetector:

@@ -72,7 +72,7 @@ class SiameseBackend:
         config, padding = self._config, PLAIN
         if self._manifest.padding == "mean" and scene.picture is not None and not scene.cameras.thermal_alone:
             padding = tuple(int(mean) for mean in scene.picture.mean((0, 1)))
-        policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, scene.time, config)
+        policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, config)
         target = Target(policy, TemplateBank(self._graphs, config), scene.size, padding)
         self._take_templates(target, scene, scene.views)
         return target
@@ -168,7 +168,8 @@ class SiameseBackend:
         if not known:
             return None
         target.redetector = target.redetector or Redetector(target.templates, self._config)
-        position = query.position or target.redetector.next_position(known, predicted, query.box, scene.size)
+        has_left = target.policy.state is State.OUT_OF_VIEW
+        position = query.position or target.redetector.next_position(known, predicted, query.box, scene.size, has_left)
         region = self._region(target, position, query.box, self._manifest.search_size)
         return self._search(target, scene, known, region, query.box)
 

@@ -30,8 +30,10 @@ class Config(Tuning):
     # Motion
     velocity_gain: float = 0.3
     """The alpha-beta filter's beta. Its alpha is 1."""
-    velocity_decay: float = 0.85
-    """The share of its velocity that the target keeps over a frame in which it is not clearly seen."""
+    coasting_seconds: float = 0.2
+    """While the target is not clearly seen, its velocity fades with this time constant."""
+    most_pace: float = 5
+    """One interval between frames counts as at most this many times the last, or this many times less."""
     unknown_shift_gain: float = 0.5
     """Where the camera's motion cannot be measured, it is taken to be this share of the last."""
     crossing_sides: float = 1.4
@@ -40,7 +42,7 @@ class Config(Tuning):
     """Such a peak counts only if it is this near the predicted position..."""
     crossing_gain: float = 0.25
     """...and then with this weight."""
-    distractor_frames: int = 20
+    distractor_seconds: float = 0.67
     """How long a distractor that is not seen is remembered."""
 
     # Losing the target, and taking it back
@@ -58,13 +60,13 @@ class Config(Tuning):
     """How many times in a row a proposal must reach the score that it needs."""
     nearly_found_share: float = 0.8
     """Over this share of `lost_score`, the target is probably still in its place, and no other is searched."""
-    revisit_frames: int = 4
-    """Once in this many frames, re-detection goes back to where in the picture the target was last seen."""
+    revisit_turns: int = 4
+    """Once in this many turns, re-detection goes back to where in the picture the target was last seen."""
     same_scene_intersection: float = 0.85
     """The scene from before a cut is back when their histogram intersection is over this."""
-    other_scene_frames: int = 90
+    other_scene_seconds: float = 3
     """After this long, the scene that followed a cut counts as the target's own."""
-    long_loss_frames: int = 90
+    long_loss_seconds: float = 3
     """After this long, re-detection runs half as often."""
     redetection_zooms: tuple[float, ...] = (1, 0.6)
     """Re-detection looks for these multiples of the target's last size, in turn.

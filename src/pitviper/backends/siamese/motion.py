@@ -1,6 +1,7 @@
 """Where the target and its nearest distractor will be. Each moves steadily over ground that the camera moves."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 from pitviper.backends.siamese.config import Config
 from pitviper.geometry import Point, clamped
@@ -9,56 +10,46 @@ from pitviper.homography import Size
 
 @dataclass
 class AlphaBetaFilter:
-    """Its alpha is 1: a measured position is taken as it is. Velocity is in pixels a frame."""
+    """Its alpha is 1: a measured position is taken as it is. Velocity is in pixels a second."""
 
     position: Point
-    velocity: Point = Point()  # noqa: RUF009, since a Point is frozen
+    velocity: Point = field(default_factory=Point)
     measurements: int = 0
-    unseen_frames: int = 0
+    unseen_seconds: float = 0.0
 
-    def predict(self, camera_shift: Point, pace: float) -> None:
-        self.velocity *= pace
-        self.position += camera_shift + self.velocity
-        self.unseen_frames += 1
+    def predict(self, camera_shift: Point, interval: float) -> None:
+        self.position += camera_shift + self.velocity * interval
+        self.unseen_seconds += interval
 
     def update(self, position: Point, beta: float) -> None:
         """The first measurements count more than `beta`. With a beta of 0, the velocity stays."""
         self.measurements += 1
-        if beta:
+        if beta and self.unseen_seconds:
             gain = max(beta, 1 / (self.measurements + 0.5))
-            self.velocity += (position - self.position) * gain / max(1, self.unseen_frames)
-        self.position, self.unseen_frames = position, 0
+            self.velocity += (position - self.position) * gain / self.unseen_seconds
+        self.position, self.unseen_seconds = position, 0.0
 
 
 class MotionModel:
-    def __init__(self, position: Point, time: float | None, config: Config) -> None:
+    def __init__(self, position: Point, config: Config) -> None:
         self._config = config
         self.target = AlphaBetaFilter(position)
         self.distractor: AlphaBetaFilter | None = None
         self.crossing = False
         """The distractor is on the target, so a peak there may be either."""
-        self._camera_shift = Point()
-        self._time, self._interval = time, 0.0
+        self._camera_shift, self._interval = Point(), 0.0
 
-    def predict(self, camera_shift: Point | None, time: float | None, size: Size) -> None:
-        """Move on to the next frame, which has this size."""
-        pace = self._pace(time)
-        self._camera_shift = camera_shift or self._camera_shift * (self._config.unknown_shift_gain * pace)
-        self.target.predict(self._camera_shift, pace)
+    def predict(self, camera_shift: Point | None, interval: float, size: Size) -> None:
+        """Move on to the next frame, which comes `interval` seconds later and has this size."""
+        last, pace = self._interval or interval, self._config.most_pace
+        self._interval = min(max(interval, last / pace), last * pace)
+        self._camera_shift = camera_shift or self._camera_shift * self._config.unknown_shift_gain
+        self.target.predict(self._camera_shift, self._interval)
         self.target.position = Point(*clamped(self.target.position.x, self.target.position.y, size))
         if self.distractor:
-            self.distractor.predict(self._camera_shift, pace)
-            if self.distractor.unseen_frames > self._config.distractor_frames:
+            self.distractor.predict(self._camera_shift, self._interval)
+            if self.distractor.unseen_seconds > self._config.distractor_seconds:
                 self.distractor = None
-
-    def _pace(self, time: float | None) -> float:
-        """This interval between frames, over the last one. It is not 1 where frames were dropped."""
-        last = self._interval
-        self._interval = 0.0 if time is None or self._time is None else time - self._time
-        self._time = time
-        if min(self._interval, last) <= 0:
-            return 1
-        return min(max(round(self._interval / last, 1), 0.2), 5)
 
     def update(self, position: Point, second_peak: Point | None, side: float, confident: bool) -> None:
         """Take in a candidate. One that is not `confident` says nothing of the velocity."""
@@ -85,4 +76,4 @@ class MotionModel:
 
     def coast(self) -> None:
         """The target was not clearly seen."""
-        self.target.velocity *= self._config.velocity_decay
+        self.target.velocity *= math.exp(-self._interval / self._config.coasting_seconds)

@@ -18,6 +18,7 @@ from pitviper.backends.siamese.config import Config
 from pitviper.backends.siamese.decoding import Candidate
 from pitviper.backends.siamese.motion import MotionModel
 from pitviper.geometry import Box, Point, moved_to, side
+from pitviper.homography import Size
 from pitviper.media.camera_motion import Thumbnail
 from pitviper.media.scene import Scene
 
@@ -29,6 +30,8 @@ class State(Enum):
     """A distractor crosses it. The box keeps its course and its size, and the template is not updated."""
     LOST = auto()
     """It is not seen. Re-detection searches one more region each frame."""
+    OUT_OF_VIEW = auto()
+    """It is lost at the picture's edge, so it has probably left. Re-detection prefers the edges."""
     VERIFYING = auto()
     """It is still lost, and re-detection has a proposal that is being checked."""
 
@@ -110,15 +113,17 @@ class _Loss:
     scene: Thumbnail | None = None
     """The scene from before the cut, until it comes back."""
     frames: int = 0
+    seconds: float = 0.0
     searches: int = 0
     proposal: _Proposal | None = None
 
 
 class LongTermPolicy:
-    def __init__(self, box: Box, time: float | None, config: Config) -> None:
+    def __init__(self, box: Box, config: Config) -> None:
         self.box, self.state, self._config = box, State.TRACKING, config
-        self._motion = MotionModel(Point.centre_of(box), time, config)
+        self._motion = MotionModel(Point.centre_of(box), config)
         self._loss: _Loss | None = None
+        self._frame_size: Size = (0, 0)
         self._frames_seen = 1
         self._last_score, self._mean_score = 0.0, config.update_score
 
@@ -133,25 +138,28 @@ class LongTermPolicy:
         return confident and self._motion.distractor is None and not whole_region_due
 
     def move(self, box: Box) -> None:
-        self.box, self._motion = box, MotionModel(Point.centre_of(box), None, self._config)
+        self.box, self._motion = box, MotionModel(Point.centre_of(box), self._config)
         if self._loss:
             self._loss.last_seen, self._loss.proposal = Point.centre_of(box), None
             self.state = State.LOST
 
     def predict(self, scene: Scene) -> Point:
         config, loss, camera = self._config, self._loss, scene.camera_motion
+        self._frame_size = scene.size
+        if loss:
+            loss.seconds += scene.interval
         if loss and loss.scene:
             alike = camera.after and camera.after.histogram_intersection(loss.scene) > config.same_scene_intersection
-            if camera.cut or alike or loss.frames > config.other_scene_frames:
+            if camera.cut or alike or loss.seconds > config.other_scene_seconds:
                 loss.scene = None
         elif camera.cut and len(scene.views) == 1:  # with two cameras, it is more likely that one has gone blind
             last_seen = loss.last_seen if loss else Point.centre_of(self.box)
             self._loss = loss = _Loss(last_seen, after_cut=True, scene=camera.before)
             self.state = State.LOST
         if loss and loss.after_cut:
-            self._motion = MotionModel(loss.last_seen, scene.time, config)
+            self._motion = MotionModel(loss.last_seen, config)
         else:
-            self._motion.predict(camera.shift, scene.time, scene.size)
+            self._motion.predict(camera.shift, scene.interval, scene.size)
         return self._motion.target.position
 
     def redetection(self, local: Candidate) -> Query | None:
@@ -161,11 +169,11 @@ class LongTermPolicy:
         if loss.proposal:
             return Query(loss.proposal.box, Point.centre_of(loss.proposal.box))
         nearly_found = local.score >= config.nearly_found_share * config.lost_score and not loss.after_cut
-        interval = config.search_frames * (2 if loss.frames > config.long_loss_frames else 1)
+        interval = config.search_frames * (2 if loss.seconds > config.long_loss_seconds else 1)
         if nearly_found or loss.frames % interval:
             return None
         drifted = loss.last_seen.distance(self._motion.target.position) > side(self.box.w, self.box.h)
-        if drifted and loss.frames % config.revisit_frames == 0:
+        if drifted and loss.frames % config.revisit_turns == 0:
             return Query(self.box, loss.last_seen)
         zoom = config.redetection_zooms[loss.searches % len(config.redetection_zooms)]
         return Query(Box(0, 0, zoom * self.box.w, zoom * self.box.h), None)
@@ -182,18 +190,23 @@ class LongTermPolicy:
                 loss.searches += 1
             if self._verify(loss, local, redetected) and redetected:
                 loss, chosen = None, redetected
-                self._motion = MotionModel(Point.centre_of(chosen.box), None, config)
+                self._motion = MotionModel(Point.centre_of(chosen.box), config)
 
         self._loss, self._last_score = loss, chosen.score
         self._place_box(chosen)
         if loss:
             loss.frames += 1
-            self.state = State.VERIFYING if loss.proposal else State.LOST
+            self.state = State.VERIFYING if loss.proposal else State.OUT_OF_VIEW if self._at_edge() else State.LOST
         else:
             self._frames_seen += 1
             self._mean_score += max(config.mean_score_gain, 1 / self._frames_seen) * (chosen.score - self._mean_score)
             self.state = State.UNCERTAIN if self._motion.crossing else State.TRACKING
         return chosen
+
+    def _at_edge(self) -> bool:
+        (width, height), position = self._frame_size, self._motion.target.position
+        margin = min(position.x, position.y, width - position.x, height - position.y)
+        return margin <= side(self.box.w, self.box.h)
 
     def _needed_score(self, loss: _Loss, share: float) -> float:
         """What a candidate must score to be the lost target: `found_score`, and a `share` of the target's mean."""

@@ -22,7 +22,9 @@ class Redetector:
         self._searched: deque[tuple[Point, float]] = deque(maxlen=config.remembered_regions)
         self._turn = 0
 
-    def next_position(self, views: Mapping[Modality, View], predicted: Point, box: Box, size: Size) -> Point:
+    def next_position(
+        self, views: Mapping[Modality, View], predicted: Point, box: Box, size: Size, has_left: bool
+    ) -> Point:
         """For a target of this box's size. The `predicted` position has been searched already."""
         config, length = self._config, side(box.w, box.h)
         modality = list(views)[self._turn % len(views)]
@@ -38,8 +40,8 @@ class Redetector:
         near_rows = np.exp(-(((ys - predicted.y) / (config.near_sides * length)) ** 2))
         near_columns = np.exp(-(((xs - predicted.x) / (config.near_sides * length)) ** 2))
         match = match * (1 + config.near_bonus * np.outer(near_rows, near_columns))
-        if not (length < predicted.x < size[0] - length and length < predicted.y < size[1] - length):
-            edge = round(2 * length / step) + 1  # it left the picture, so it must come back over an edge
+        if has_left:
+            edge = round(2 * length / step) + 1  # it must come back over an edge
             match[edge:-edge, edge:-edge] /= 1 + config.edge_bonus
 
         unsearched, reach = match.copy(), int(1.2 * length / step) + 1
