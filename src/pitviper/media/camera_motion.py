@@ -3,6 +3,7 @@
 `measure` is quick, and gives tracking one shift. `GroundMotion` also gives zoom and roll, for drawing trails.
 """
 
+import math
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from pitviper.media.thermal import has_reading
 
 ROWS, COLUMNS = 64, 96
 """Samples of the whole picture."""
+CLOSE_UP = 3
+"""A part of the picture is sampled this many times more finely."""
 LEAST_PEAK, FIRM_PEAK = 0.2, 0.35
 """Unrelated pictures rarely correlate above the first, and hardly ever above the second."""
 CUT_INTERSECTION, DOUBTFUL_INTERSECTION = 0.8, 0.5
@@ -29,24 +32,32 @@ class Thumbnail(NamedTuple):
 
     kind: object
     """The picture's shape and type. Only pictures of one kind can be compared."""
+    corner: Point
+    """The first sample's pixel."""
     step: Point
     """Pixels from one sample to the next."""
     colours: Heat
     spectrum: NDArray[Any]
 
     @staticmethod
-    def of(picture: Heat | None) -> "Thumbnail | None":
-        """None if there is no picture, or it is too small."""
+    def of(picture: Heat | None, around: Point | None = None) -> "Thumbnail | None":
+        """Of the whole picture, or of the part `around` a position. None if there is no picture, or it is too small."""
         if picture is None or min(picture.shape[:2]) < ROWS or max(picture.shape[:2]) < COLUMNS:
             return None
         height, width = picture.shape[:2]
         rows, columns = (ROWS, COLUMNS) if width >= height else (COLUMNS, ROWS)
         down, across = height // rows, width // columns
-        samples = picture[height % rows // 2 :: down, width % columns // 2 :: across][:rows, :columns]
+        if around:
+            down = across = math.ceil(min(down, across) / CLOSE_UP)
+        middle = around or Point(width / 2, height / 2)
+        top = int(min(max(middle.y - rows * down / 2, 0), height - rows * down))
+        left = int(min(max(middle.x - columns * across / 2, 0), width - columns * across))
+        samples = picture[top::down, left::across][:rows, :columns]
         grey = (samples if samples.ndim == 2 else samples[..., 1]).astype(np.float32)
         if picture.dtype != np.uint8:
             grey = _without_faults(grey)
-        return Thumbnail((picture.shape, picture.dtype), Point(across, down), samples[::2, ::2].copy(), _phases(grey))
+        kind, colours = (picture.shape, picture.dtype), samples[::2, ::2].copy()
+        return Thumbnail(kind, Point(left, top), Point(across, down), colours, _phases(grey))
 
     def histogram_intersection(self, other: "Thumbnail") -> float:
         """The share of colours in common. Raw thermal counts drift, so they count as alike."""
@@ -69,7 +80,7 @@ def measure(before: Thumbnail | None, after: Thumbnail | None) -> CameraMotion:
     shift, peak = _correlate(before.spectrum, after.spectrum)
     least = DOUBTFUL_INTERSECTION if peak > LEAST_PEAK else CUT_INTERSECTION
     cut = peak <= FIRM_PEAK and after.histogram_intersection(before) < least
-    pixels = Point(shift.x * after.step.x, shift.y * after.step.y)
+    pixels = Point(shift.x * after.step.x, shift.y * after.step.y) + after.corner - before.corner
     return CameraMotion(pixels if peak > LEAST_PEAK and not cut else None, cut, before, after)
 
 

@@ -7,7 +7,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -21,6 +21,7 @@ from pitviper.backends.siamese.redetection import Redetector
 from pitviper.backends.siamese.templates import TemplateBank
 from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Window, side
 from pitviper.homography import Size
+from pitviper.media.camera_motion import Thumbnail, measure
 from pitviper.media.scene import FreezeDetector, Modality, Scene, View
 from pitviper.runtime.graphs import Exit, Graphs, Tensors
 from pitviper.runtime.manifest import FILE_NAME
@@ -37,6 +38,7 @@ class Target:
     frame_size: Size
     padding: Colour
     freeze: FreezeDetector = field(default_factory=FreezeDetector)
+    surroundings: Thumbnail | None = None
     redetector: Redetector | None = None
     template_age: int = 0
     """Frames since the updated template was taken."""
@@ -74,6 +76,7 @@ class SiameseBackend:
             padding = tuple(int(mean) for mean in scene.picture.mean((0, 1)))
         policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, config)
         target = Target(policy, TemplateBank(self._graphs, config), scene.size, padding)
+        self._with_finer_shift(target, scene)
         self._take_templates(target, scene, scene.views)
         return target
 
@@ -83,7 +86,7 @@ class SiameseBackend:
             zoom = np.tile(np.divide(scene.size, target.frame_size), 2)
             policy.move(Box(*(np.array(policy.box) * zoom).tolist()))
             target.frame_size = scene.size
-        predicted = policy.predict(scene)
+        predicted = policy.predict(self._with_finer_shift(target, scene))
 
         region = self._region(target, predicted, policy.box, self._manifest.search_size)
         frozen = target.freeze.update(scene.views, region)
@@ -103,6 +106,17 @@ class SiameseBackend:
         target.score_map, lost = chosen.exit.scores, policy.state.lost
         score = self._probability(chosen.score, lost)
         return Result(box=policy.box, score=score, lost=lost, depth=chosen.exit.depth, time=scene.time)
+
+    def _with_finer_shift(self, target: Target, scene: Scene) -> Scene:
+        """For a small target, the ground's shift is measured again, close around it."""
+        whole, box, before = scene.camera_motion.after, target.policy.box, target.surroundings
+        if whole is None or side(box.w, box.h) > self._config.small_target_samples * whole.step.x:
+            target.surroundings = None
+            return scene
+        with scene.timing("camera motion"):
+            target.surroundings = Thumbnail.of(scene.picture, Point.centre_of(box))
+            shift = measure(before, target.surroundings).shift
+        return replace(scene, camera_motion=scene.camera_motion._replace(shift=shift)) if shift else scene
 
     def _probability(self, score: float, lost: bool) -> float:
         """A lost target's candidate may score well, but it was not believed."""

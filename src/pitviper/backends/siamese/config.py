@@ -34,6 +34,8 @@ class Config(Tuning):
     """While the target is not clearly seen, its velocity fades with this time constant."""
     most_pace: float = 5
     """One interval between frames counts as at most this many times the last, or this many times less."""
+    small_target_samples: float = 2.5
+    """The whole picture's shift is too coarse for a target under this many of its samples wide."""
     unknown_shift_gain: float = 0.5
     """Where the camera's motion cannot be measured, it is taken to be this share of the last."""
     crossing_sides: float = 1.4
