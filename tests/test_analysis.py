@@ -56,19 +56,19 @@ def test_layers_writes_its_tables_and_plots_even_when_a_later_sequence_is_bad(fl
 def test_the_probe_is_the_network_and_leaves_out_the_layer_named(flown):
     pytest.importorskip("torch")
     from pitviper import Tracker
+    from pitviper.analysis.layers import _tracker
     from pitviper.analysis.probe import Probe
     from pitviper.nets import weights
     from pitviper.runtime.graphs import locate
 
-    def scores(model):
-        tracker = Tracker(model, tau=1)
+    def scores(tracker):
         tracker.init(flown[0][0], flown[1][0])
         tracker.update(flown[0][5])
         return tracker.score_map
 
     network = weights.load_network(locate("adtrack") / weights.FILE_NAME)
     whole = Probe("adtrack", network)
-    assert scores(whole.as_model()) == pytest.approx(scores("adtrack"), abs=0.1)
+    assert scores(_tracker(whole)) == pytest.approx(scores(Tracker("adtrack", tau=1)), abs=0.1)
     ((_, maps),) = whole.seen
-    assert np.array_equal(scores(Probe("adtrack", network, 4).as_model()), maps[2])
+    assert np.array_equal(scores(_tracker(Probe("adtrack", network, 4))), maps[2])
     assert not np.array_equal(maps[2], maps[3])

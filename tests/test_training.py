@@ -207,3 +207,11 @@ def test_a_run_resumes_only_with_its_own_data(data, tmp_path):
         start(path, 2, data="monday", content="b")
     plan = Plan(Recipe(batch=2), content="b")
     assert loop.Run(SMALL, {}, plan, path, torch.device("cpu"), overwrite=True).step == 0
+
+
+def test_a_box_that_moves_to_another_frame_changes_the_data(folders, tmp_path):
+    clips, found = shutil.copytree(folders[2], tmp_path / "clips"), set()
+    for frame in (3, 4):
+        (clips / "car/groundtruth.txt").write_text(f"frame,x,y,w,h\n0,9,9,40,40\n{frame},9,9,40,40\n5,9,9,40,40\n")
+        found.add(data_fingerprint(survey([clips])))
+    assert len(found) == 2

@@ -57,7 +57,7 @@ def data_fingerprint(sources: list[Source]) -> str:
     for source in sources:
         files: list[Path | None] = []
         for one in source.sequences:
-            frames = one.first + one.stride * np.flatnonzero(one.present)
+            frames = one.first + one.frame_numbers[one.present]
             thermal_boxes = np.empty(0) if one.thermal_truth is None else np.nan_to_num(one.thermal_truth)
             for numbers in (frames, one.truth[one.present], thermal_boxes):
                 digest.update(np.asarray(numbers, "<f8").tobytes())
