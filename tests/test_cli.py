@@ -287,15 +287,16 @@ def test_a_pattern_is_expanded_on_a_mock_of_windows(monkeypatch):
     assert len(rows("in.tracks.csv")) == 2
 
 
-def test_damaged_frames_leave_gaps_that_the_span_and_convert_keep(capsys):
+def test_damaged_frames_leave_gaps_that_the_span_and_convert_keep(capsys, flown):
+    picture = Image.fromarray(flown[0][0][420:580, 190:390])
     with av.open("gaps.mov", "w") as container:
-        stream = container.add_stream("png", 30, width=64, height=48, pix_fmt="rgb24")
+        stream = container.add_stream("png", 30, width=200, height=160, pix_fmt="rgb24")
         for index in range(8):
-            (packet,) = stream.encode(av.VideoFrame.from_image(Image.effect_noise((64, 48), 40).convert("RGB")))
+            (packet,) = stream.encode(av.VideoFrame.from_image(picture))
             if index in (2, 5):
                 packet.update(bytes(packet.size))
             container.mux(packet)
-    assert run(["track", "gaps.mov", "--box", "9,9,20,20", "--start", "1", "--end", "5", "--out", "t.csv"]) == 0
+    assert run(["track", "gaps.mov", "--box", "61,50,73,59", "--start", "1", "--end", "5", "--out", "t.csv"]) == 0
     assert [row["frame"] for row in rows("t.csv")] == ["1", "3", "4"]
     assert capsys.readouterr().err.count("skipped") == 1
     assert run(["convert", "t.csv", "--to", "yolo", "--source", "gaps.mov", "--out", "set"]) == 0
