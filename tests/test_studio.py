@@ -20,7 +20,8 @@ pytest.importorskip("fastapi")
 
 from fastapi.testclient import TestClient
 
-from pitviper import Box, InputError, Model, Reader, Result, Tracker, read
+from pitviper import InputError, Model, Reader, Result, Session, read
+from pitviper.backends.base import Backend
 from pitviper.cli import run
 from pitviper.datasets.exported import find_exported
 from pitviper.errors import Problems
@@ -71,11 +72,11 @@ class Bench:
     def start(self, recording=None):
         frames = FrameCache(recording or self.recording)
         frames.count_frames()
-        self.studio = Studio(frames, Alignment(), self._tracker, [], self.work, self.exports)
+        self.studio = Studio(frames, Alignment(), self._session, [], self.work, self.exports)
         return self.studio
 
-    def _tracker(self, alignment):
-        return Tracker(shipped_model(), alignment=alignment) if self.real else Scripted(self)
+    def _session(self, alignment):
+        return Session(shipped_model() if self.real else Model(Scripted(self)), workers=1, alignment=alignment)
 
     def passes(self, frame):
         if frame == self.hold_at:
@@ -120,19 +121,18 @@ class Bench:
         return TestClient(make_app(self.studio, token), f"http://{host}")
 
 
-class Scripted:
-    templates, score_map = (), None
-
+class Scripted(Backend):
     def __init__(self, bench):
         self._bench = bench
 
-    def init(self, frame, box, time):
-        self._box = Box(*box)
+    def start(self, scene, box):
+        return [box]
 
-    def update(self, frame, time):
-        self._bench.passes(frame.index)
-        self._box, lost = self._box._replace(x=self._box.x + 1), frame.index in self._bench.lost
-        return Result(box=self._box, score=0.2 if lost else 0.9, lost=lost, depth=1)
+    def step(self, state, scene):
+        frame = round(30 * abs(scene.time))
+        self._bench.passes(frame)
+        state[0], lost = state[0]._replace(x=state[0].x + 1), frame in self._bench.lost
+        return Result(box=state[0], score=0.2 if lost else 0.9, lost=lost, depth=1)
 
 
 @pytest.fixture(scope="module")

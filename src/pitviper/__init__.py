@@ -8,7 +8,7 @@ from pitviper.geometry import Box
 from pitviper.labels.writers import TrackWriter, VideoWriter
 from pitviper.media.frame import Frame
 from pitviper.media.reader import Reader, read
-from pitviper.tracking.tracker import Model, Result, Tracker
+from pitviper.tracking.tracker import Model, Result, Session, Tracker
 
 __all__ = [
     "Box",
@@ -18,6 +18,7 @@ __all__ = [
     "Model",
     "Reader",
     "Result",
+    "Session",
     "TrackWriter",
     "Tracker",
     "VideoWriter",

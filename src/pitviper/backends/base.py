@@ -42,18 +42,21 @@ class Backend(Protocol[State]):
     """A tracking algorithm with its loaded model.
 
     It keeps nothing of any target. A target's state is a value that `start` makes and `step` changes,
-    so one back end serves many targets, on many threads.
+    so one back end serves many targets, on many threads. A subclass needs only those two methods.
     """
 
     @property
     def files(self) -> list[Path]:
         """The files that it was loaded from."""
+        return []
 
     @property
-    def takes_both_cameras(self) -> bool: ...
+    def takes_both_cameras(self) -> bool:
+        return True
 
     def with_tau(self, tau: float) -> Self:
         """The same back end with another threshold for the early exit. It shares the loaded model."""
+        return self
 
     def check(self, scene: Scene) -> None:
         """Raise `InputError` for a scene that it cannot track in. This comes before any state changes."""
@@ -63,4 +66,5 @@ class Backend(Protocol[State]):
     def step(self, state: State, scene: Scene) -> Result:
         """Find the target in the next scene."""
 
-    def inspect(self, state: State) -> Inspection: ...
+    def inspect(self, state: State) -> Inspection:
+        return Inspection()

@@ -16,7 +16,7 @@ from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
 from pitviper.outputs import check_outputs, named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.tracking.tracker import Model, Session
 
 
 def studio(
@@ -64,11 +64,10 @@ def studio(
         from pitviper.studio.actions import Studio
         from pitviper.studio.server import serve
     shared, frames = loading.result()
-    Tracker(shared, tau=tau)
     opened = Studio(
         frames,
         as_alignment(alignment),
-        lambda aligned: Tracker(shared, tau=tau, alignment=aligned),
+        lambda aligned: Session(shared, tau=tau, alignment=aligned),
         words,
         work,
         work.with_name(f"{whole.stem}-exports"),

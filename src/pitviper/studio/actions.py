@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pitviper import InputError, Result, Tracker
+from pitviper import InputError, Result, Session
 from pitviper.errors import counted_as
 from pitviper.media.alignment import Alignment, as_alignment
 from pitviper.media.frame import size_of
@@ -60,20 +60,20 @@ class Note(BaseModel):
 
 
 class Studio:
-    """`options` are those of `pitviper track` that choose the model that `make_tracker` uses."""
+    """`options` are those of `pitviper track` that choose the model that `make_session` uses."""
 
     def __init__(
         self,
         frames: FrameCache,
         alignment: Alignment,
-        make_tracker: Callable[[Alignment], Tracker],
+        make_session: Callable[[Alignment], Session],
         options: list[str],
         work: Path,
         exports: Path,
     ) -> None:
         self.frames, self._alignment = frames, alignment
         self.history = History(WorkFile(work, frames.identity))
-        self.worker = Worker(self.history, frames, lambda project: make_tracker(self.alignment(project)))
+        self.worker = Worker(self.history, frames, lambda project: make_session(self.alignment(project)))
         self.exporter = Exporter(self.history, frames, self.alignment, exports, options)
         threading.Thread(target=self._count, daemon=True).start()
 

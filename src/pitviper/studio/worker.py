@@ -1,4 +1,4 @@
-"""The thread that tracks the frames which the project's segments still lack. Only `_Job.step` uses the tracker."""
+"""The thread that tracks the frames which the project's segments still lack."""
 
 import threading
 import time
@@ -12,13 +12,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pitviper import Box, Frame, InputError, Reader, Tracker
+from pitviper import Box, Frame, InputError, Reader, Session
 from pitviper.geometry import Pixels
 from pitviper.media.ahead import ahead
 from pitviper.studio.footage import CACHE_BYTES, FrameCache, frame_bytes
 from pitviper.studio.history import History
 from pitviper.studio.project import FORWARD, Project, Run, Sample, Segment
 from pitviper.studio.workfile import in_words
+from pitviper.tracking.tracker import inspect_target
 
 SAVE_SECONDS, SAVE_SHARE = 1.0, 0.03
 """Tracked frames are saved this often, or less often if that would take more than this share of the time."""
@@ -33,11 +34,15 @@ class Insight(NamedTuple):
 
 @dataclass
 class _Progress:
-    """A run's tracker. It is not saved, so after a restart a run is extended by tracking from its keyframe again."""
+    """Where a run is being tracked. Without a group, as after a restart, it is tracked from its keyframe again."""
 
-    next_frame: int
-    tracker: Tracker | None = None
+    start: int
+    group: "_Group | None" = None
     insights: dict[int, Insight] = field(default_factory=dict)
+
+    @property
+    def next_frame(self) -> int:
+        return self.group.next_frame if self.group else self.start
 
 
 class _Job(NamedTuple):
@@ -48,27 +53,40 @@ class _Job(NamedTuple):
     segment: Segment
     progress: _Progress
 
-    def step(self, frame: Frame, make_tracker: Callable[[], Tracker]) -> None:
-        progress, run, direction = self.progress, self.segment.run, self.segment.direction
-        clock = direction * frame.time  # the tracker's time must rise, also when it goes backward
-        if progress.tracker is None:
-            tracker = make_tracker()
-            tracker.init(frame, self.box, time=clock)
-            progress.tracker = tracker
-        else:
-            result, scores = progress.tracker.update(frame, time=clock), progress.tracker.score_map
-            shades = np.zeros((1, 1)) if scores is None else 255 * scores.clip(0, 1)
-            progress.insights[frame.index] = Insight(progress.tracker.templates, shades.astype(np.uint8))
-            run.samples.setdefault(frame.index, Sample.of(result, frame.time))
-            run.length = max(run.length, abs(frame.index - self.segment.start))
-        progress.next_frame = frame.index + direction
+
+class _Group:
+    """Runs that go through the video together, in one session."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.next_frame = session, 0
+        self._members: dict[str, _Progress] = {}
+
+    def step(self, frame: Frame, jobs: list[_Job]) -> None:
+        """Jobs that are new to the group start in this frame. Members that are not among them leave it."""
+        by_name, direction = {str(job.segment.run.id): job for job in jobs}, jobs[0].segment.direction
+        for name in self._members.keys() - by_name.keys():
+            self._session.remove(name)
+            self._members.pop(name).group = None
+        new = [name for name in by_name if name not in self._members]
+        for name in new:
+            self._session.add(name, by_name[name].box)
+        results = self._session.update(frame, time=direction * frame.time)  # its time must rise, also going backward
+        self.next_frame = frame.index + direction
+        for name, (_, _, segment, progress) in by_name.items():
+            self._members[name], progress.group = progress, self
+            if name not in new:
+                templates, scores = inspect_target(self._session, name)
+                shades = np.zeros((1, 1)) if scores is None else 255 * scores.clip(0, 1)
+                progress.insights[frame.index] = Insight(templates, shades.astype(np.uint8))
+                segment.run.samples.setdefault(frame.index, Sample.of(results[name], frame.time))
+                segment.run.length = max(segment.run.length, abs(frame.index - segment.start))
 
 
 class Worker:
-    """`make_tracker` gives a tracker with the project's alignment."""
+    """`make_session` gives a session with the project's alignment."""
 
-    def __init__(self, history: History, frames: FrameCache, make_tracker: Callable[[Project], Tracker]) -> None:
-        self._history, self._frames, self._make_tracker = history, frames, make_tracker
+    def __init__(self, history: History, frames: FrameCache, make_session: Callable[[Project], Session]) -> None:
+        self._history, self._frames, self._make_session = history, frames, make_session
         self._progress = WeakKeyDictionary[Run, _Progress]()
         self._save_at, self._working = 0.0, False
         self.focus = (0, 0)
@@ -136,16 +154,22 @@ class Worker:
             for frame in decoded:
                 while waiting and direction * (frame.index - waiting[0].progress.next_frame) >= 0:
                     active.append(waiting.pop(0))
-                for job in active:
-                    job.step(frame, lambda: self._make_tracker(project))
-                    if job.target == self.focus[0]:
-                        self.latest = frame
+                self._step(frame, active, project)
                 active = [job for job in active if job.segment.pending]
                 if not active or self._history.project is not project:
                     return
                 self._save_now_and_then()
         for job in active:  # their last frames are damaged
             job.segment.run.length = job.segment.length
+
+    def _step(self, frame: Frame, jobs: list[_Job], project: Project) -> None:
+        """A job that starts here joins a group that is under way, if there is one."""
+        groups = dict.fromkeys(job.progress.group for job in jobs if job.progress.group)
+        joined = next(iter(groups), None) or _Group(self._make_session(project))
+        for group in groups or [joined]:
+            group.step(frame, [job for job in jobs if (job.progress.group or joined) is group])
+        if any(job.target == self.focus[0] for job in jobs):
+            self.latest = frame
 
     @cached_property
     def _reader(self) -> Reader:
