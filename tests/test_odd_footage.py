@@ -128,7 +128,7 @@ def flat(path, signal, **tags):
 @pytest.mark.parametrize("colour", [(128, 128, 128), (180, 90, 60), (60, 100, 190)])
 def test_hdr_shows_the_colours_of_the_same_scene_in_sdr(tmp_path, curve, colour):
     to_bt2020 = np.array([[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]])
-    nits = 203 * to_bt2020 @ (np.array(colour) / 255) ** 2.4
+    nits = 203 * to_bt2020 @ ((np.array(colour) / 255 + 0.055) / 1.055) ** 2.4
     if curve == "PQ":
         power = (nits / 10000) ** 0.1593
         red, green, blue = ((0.8359 + 18.8516 * power) / (1 + 18.6875 * power)) ** 78.8438
@@ -138,7 +138,9 @@ def test_hdr_shows_the_colours_of_the_same_scene_in_sdr(tmp_path, curve, colour)
     luma = 0.2627 * red + 0.678 * green + 0.0593 * blue
     signal = np.round([64 + 876 * luma, 512 + 896 * (blue - luma) / 1.8814, 512 + 896 * (red - luma) / 1.4746])
     path = flat(tmp_path / "a.mp4", signal, color_trc={"PQ": 16, "HLG": 18}[curve], color_primaries=9, colorspace=9)
-    assert next(pitviper.read(path)).image[9, 9, ::-1].tolist() == pytest.approx(colour, abs=9)
+    grey = np.dot(colour, (0.2126, 0.7152, 0.0722))
+    richer = grey + 1.25 * (np.array(colour) - grey)
+    assert next(pitviper.read(path)).image[9, 9, ::-1].tolist() == pytest.approx(richer, abs=9)
 
 
 def test_a_reserved_colour_matrix_is_taken_as_unknown(tmp_path):

@@ -31,6 +31,9 @@ WHITE_NITS = 203
 """How bright white paper is in HDR video (ITU-R BT.2408)."""
 KNEE = 0.6
 """The share of that white above which highlights are compressed."""
+BT709_LUMA = np.array([0.2126, 0.7152, 0.0722])
+CHROMA_GAIN = 1.25
+"""HDR's signals carry little chroma, so a codec takes much of it: small coloured things come back a third paler."""
 LUT_SIZE = 52
 """Points along each side of the colour table. Every fifth byte value is one."""
 
@@ -83,7 +86,10 @@ def _tone_mapping(curve: int, wide_gamut: bool) -> ImageFilter.Color3DLUT:
     peak = light.max(-1, keepdims=True).clip(min=KNEE)
     excess = (peak - KNEE) / (1 - KNEE)
     light *= (KNEE + (1 - KNEE) * excess / (1 + excess)) / peak  # all channels alike, which keeps the hue
-    return ImageFilter.Color3DLUT(LUT_SIZE, (light[..., ::-1] ** (1 / 2.4)).astype(np.float32))
+    signal = np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)  # sRGB, as screens are
+    luma = (signal @ BT709_LUMA)[..., None]
+    signal = (luma + CHROMA_GAIN * (signal - luma)).clip(0, 1)
+    return ImageFilter.Color3DLUT(LUT_SIZE, signal[..., ::-1].astype(np.float32))
 
 
 def _nits(rgb: Floats, curve: int) -> Floats:
