@@ -17,6 +17,7 @@ from pitviper.evaluation.results import read_track
 from pitviper.evaluation.runs import plan_run, track_sequence
 from pitviper.evaluation.scoring import score
 from pitviper.media.alignment import as_alignment
+from pitviper.runtime.graphs import locate
 
 BOXES = [f"{40 * (7 * frame % 12)},{frame + 5},20,30" for frame in range(12)]
 TRACK_FILE = "frame,target,x,y,w,h\n"
@@ -170,3 +171,10 @@ def test_windows_gets_no_more_workers_than_python_allows_there(platform, most):
     ):
         next(workers.work([None] * 100, 128))
     assert pool.call_args.args[0] == most
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+def test_held_out_footage_is_scored_across_a_damaged_frame(tmp_path):
+    assessment = pytest.importorskip("pitviper.training.assessment").Assessment([locate("hift")])
+    assessment.add([damaged_sequence(tmp_path, ["frame,x,y,w,h", "2,28,14,20,20", "6,24,14,20,20"], 4)])
+    assert list(assessment.successes) == ["a"]

@@ -45,7 +45,10 @@ def labelled(root):
     """Each sequence's boxes by the frame of its footage."""
     found = {one.name: one.placed() for one in survey([root])[0].sequences}
     return {
-        name: {one.first + int(row): one.truth[row].round(3).tolist() for row in np.flatnonzero(one.present)}
+        name: {
+            one.first + int(frame): box.round(3).tolist()
+            for frame, box in zip(one.frame_numbers[one.present], one.truth[one.present], strict=True)
+        }
         for name, one in found.items()
     }
 

@@ -39,7 +39,7 @@ def _checked(source: Source, problems: Problems) -> Source:
     for sequence in source.sequences:
         with problems.noted():
             sequences.append(sequence if isinstance(sequence, Segment) else _usable(sequence, thorough, problems))
-    usable = [one.evenly_spaced() for one in sequences if one.present.any()]
+    usable = [one for one in sequences if one.present.any()]
     if sequences and not usable:
         problems.add(f"no box of {source.folder} is inside its picture and {SMALLEST_SIDE} pixels or more across")
     return source._replace(stills=stills, sequences=usable)

@@ -84,15 +84,6 @@ class Sequence:
         boxes[self.frame_numbers[self.present]] = self.truth[self.present]
         return boxes
 
-    def evenly_spaced(self) -> "Sequence":
-        """With a row for each frame, from the first that has a box. Masks count from frame 0, and so keep it."""
-        if self.numbers is None:
-            return self
-        start = 0 if self.masks_file.exists() else int(self.numbers[self.present.argmax()])
-        first, truth = self.first + start, np.full((self.length - start, 4), np.nan)
-        truth[self.numbers[self.present] - start] = self.truth[self.present]
-        return replace(self, truth=truth, first=first, thermal_truth=None, hidden=None, lines=None, numbers=None)
-
     @property
     def has_footage(self) -> bool:
         return all(path.exists() for path in (self.source, self.thermal) if path)

@@ -45,10 +45,13 @@ class Assessment:
                 warn(f"{error}; {sequence.name} is not scored")
 
     def _add(self, sequence: Sequence, models: list[Model]) -> None:
-        labelled = np.flatnonzero(sequence.present) * sequence.stride
+        labelled = sequence.frame_numbers[sequence.present]
         start, end = labelled[0], labelled[labelled < labelled[0] + MOST_FRAMES][-1] + 1
-        trackers, truth = [Tracker(model, alignment=sequence.alignment) for model in models], sequence.boxes[start:end]
-        with closing(sequence.frames_at(range(start, end))) as frames:
+        trackers = [Tracker(model, alignment=sequence.alignment) for model in models]
+        truth = np.full((end - start, 4), np.nan)
+        truth[labelled[labelled < end] - start] = sequence.truth[sequence.present][labelled < end]
+        with closing(sequence.frames(int(start))) as every:
+            frames = islice(every, end - start)
             for first in islice(frames, 1):
                 for tracker in trackers:
                     tracker.init(first, truth[0])
@@ -57,6 +60,7 @@ class Assessment:
             ]
         if not rows:
             raise InputError(f"{sequence.file} has no second box within {MOST_FRAMES} frames")
+        truth = truth[: len(rows) + 1]
         tracks, known = np.array(rows).swapaxes(0, 1), np.isfinite(truth[1:, 0])
         name = f"{sequence.name} ({len(self.successes) + 1})" if sequence.name in self.successes else sequence.name
         self.successes[name] = [accuracy(track[:, :4], truth[1:]).success for track in tracks]

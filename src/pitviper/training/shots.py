@@ -49,7 +49,7 @@ def frame_shots(sequence: Sequence, frames: Iterable[Frame], size: int, shrunk: 
     masks, warmth = sequence.masks(), Warmth.draw(_own_rng(sequence.name))
     alignment = as_alignment(sequence.alignment)
     for frame in frames:
-        box, leading = Box(*(sequence.truth[frame.index // sequence.stride] / shrunk).tolist()), frame.image
+        box, leading = Box(*(sequence.truth[sequence.row_at(frame.index)] / shrunk).tolist()), frame.image
         views: list[View] = [] if leading is None else [VisibleView(leading)]
         if (heat := frame.thermal) is not None:
             leading = heat if leading is None else leading

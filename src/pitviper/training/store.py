@@ -59,16 +59,16 @@ class Store:
             shots = self._kept(clip, lambda: self._piece(sequence.placed(), piece))
             return [shots[place] for place in choose(len(shots))] if shots else []
         rows = np.flatnonzero(sequence.present)
-        found = [self._frame(sequence, int(rows[place]) * sequence.stride) for place in choose(len(rows))]
+        found = [self._frame(sequence, int(sequence.frame_numbers[rows[place]])) for place in choose(len(rows))]
         return [shot for (shot,) in found] if all(found) else []
 
     def _piece(self, sequence: Sequence, piece: range) -> list[Shot]:
-        indices = np.flatnonzero(sequence.present)[piece.start : piece.stop : piece.step] * sequence.stride
+        indices = sequence.frame_numbers[sequence.present][piece.start : piece.stop : piece.step]
         return list(frame_shots(sequence, sequence.frames_at(indices.tolist()), self._size))
 
     def _frame(self, sequence: Sequence, index: int) -> list[Shot]:
         def load() -> list[Shot]:
-            length = CONTEXT_SIDES * side(*sequence.truth[index // sequence.stride, 2:])
+            length = CONTEXT_SIDES * side(*sequence.truth[sequence.row_at(index), 2:])
             most, image, shrunk = 1 if sequence.thermal else max(1, int(length / self._size)), None, 1
             if sequence.source:
                 image, shrunk = load_reduced(self._file(sequence.source, sequence.first + index), most)
