@@ -22,9 +22,9 @@ from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation import longterm
 from pitviper.evaluation.metrics import Accuracy, mean_accuracy
 from pitviper.evaluation.passes import Follower, Pass, exit_shares, one_pass, start_frames
-from pitviper.evaluation.processor import describe_processor
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest, write_manifest
+from pitviper.runtime.providers import describe_processor
 
 
 def variants(model: str, scratch: Path) -> dict[str, Follower]:

@@ -14,7 +14,7 @@ from staging import BEFORE, CUT, Clip, Source, Stage
 
 from pitviper import Model, Tracker
 from pitviper.evaluation.passes import one_pass
-from pitviper.geometry import Flags, Floats, overlap
+from pitviper.geometry import Flags, Floats, iou
 
 TRIALS = 10
 
@@ -24,7 +24,7 @@ def run(model: Model, clip: Clip) -> tuple[Flags, Flags, Flags]:
     tracker, rows = Tracker(model), []
     for image, truth in clip:
         result = tracker.update(image) if rows else tracker.init(image, truth)
-        rows.append((overlap(result.box, truth) > 0.4 and not result.lost, result.lost, np.isnan(truth[0])))
+        rows.append((iou(result.box, truth) > 0.4 and not result.lost, result.lost, np.isnan(truth[0])))
     return tuple(np.array(rows).T)
 
 

@@ -17,10 +17,10 @@ import torch
 
 from pitviper import Box
 from pitviper.datasets.checks import survey
-from pitviper.evaluation.processor import describe_processor
 from pitviper.nets.hift.network import HiFT
 from pitviper.nets.hift.release import RELEASED
 from pitviper.runtime.graphs import Graphs
+from pitviper.runtime.providers import describe_processor
 from pitviper.training.footage import Footage
 from pitviper.training.packaging import package
 

@@ -19,8 +19,8 @@ import numpy as np
 from PIL import Image
 
 from pitviper.datasets.checks import survey
-from pitviper.evaluation.processor import describe_processor
 from pitviper.nets.catalogue import NETWORKS
+from pitviper.runtime.providers import describe_processor
 from pitviper.training.batches import Batches
 from pitviper.training.footage import Footage
 from pitviper.training.recipe import DataSet, Plain, Recipe

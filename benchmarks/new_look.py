@@ -14,7 +14,7 @@ import numpy as np
 
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.geometry import Pixels, side
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 
 
 def filtered(image: Pixels) -> Pixels:
@@ -35,7 +35,7 @@ def main() -> None:
         (folder := arguments.out / sequence.name).mkdir(parents=True)
         zoom = arguments.side / side(*np.nanmedian(sequence.boxes[:, 2:], 0)) if arguments.side else 1
         np.savetxt(folder / "groundtruth.txt", sequence.boxes * zoom, "%.2f", ",")
-        with VideoWriter(folder / "video.mp4", 30) as film:
+        with VideoEncoder(folder / "video.mp4", 30) as film:
             for frame in sequence.frames():
                 image = cv2.resize(frame.image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
                 film.write(filtered(image), frame.index / 30)

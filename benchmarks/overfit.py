@@ -13,7 +13,7 @@ import torch
 
 from pitviper import Tracker
 from pitviper.demo import flight
-from pitviper.geometry import Box, Pixels, Window, centre, overlap, side
+from pitviper.geometry import Box, Pixels, Region, centre, iou, side
 from pitviper.nets.catalogue import NETWORKS, Settings, slimmed
 from pitviper.training.batches import stacked
 from pitviper.training.cameras import Recording
@@ -39,7 +39,7 @@ def pairs(frames: list[tuple[Pixels, Box]], settings: Settings, cameras: int) ->
     def seen(index: int, size: int, shift: np.ndarray) -> tuple[Pixels, Box]:
         image, box = frames[index]
         length = side(box.w, box.h)
-        window = Window(*(centre(box) + shift * length), length * size / settings.target_side, size)
+        window = Region(*(centre(box) + shift * length), length * size / settings.target_side, size)
         crop = window.crop(image)
         return np.stack([crop, crop[..., [2, 2, 2]]])[:cameras], window.to_crop(box)
 
@@ -62,7 +62,7 @@ def overfit(settings: Settings, steps: int, folder: Path, rate: float = 3e-3) ->
     package(run.network, folder, {})
     tracker = Tracker(folder)
     tracker.init(*frames[0])
-    followed = np.mean([overlap(tracker.update(image).box, box) for image, box in frames[1:]])
+    followed = np.mean([iou(tracker.update(image).box, box) for image, box in frames[1:]])
     return Outcome(reports[0].overlaps[-1], reports[-1].overlaps[-1], unchanged, float(followed))
 
 

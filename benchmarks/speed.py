@@ -21,9 +21,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from pitviper import Tracker
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.passes import one_pass
-from pitviper.evaluation.processor import describe_processor
 from pitviper.nets import weights
 from pitviper.runtime.graphs import Graphs, locate
+from pitviper.runtime.providers import describe_processor
 from pitviper.training.agreement import flown, templates_of
 from pitviper.training.batches import stacked
 

@@ -17,8 +17,8 @@ import hardships
 from pitviper import Frame, Tracker
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.passes import Pass, exit_shares, one_pass, start_frames
-from pitviper.evaluation.processor import describe_processor
 from pitviper.geometry import Floats
+from pitviper.runtime.providers import describe_processor
 
 HARD = ("gtot_quarreling", "vtuav_bus1")
 OFFSETS = ((12, 0), (-12, 0), (0, 12), (0, -12))

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from pitviper.datasets.checks import survey
 from pitviper.demo import flight
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -55,7 +55,7 @@ def flown():
 @pytest.fixture(scope="session")
 def clip(flown, tmp_path_factory):
     path = tmp_path_factory.mktemp("clip") / "flight.mp4"
-    with VideoWriter(path, 30) as film:
+    with VideoEncoder(path, 30) as film:
         for index, image in enumerate(flown[0][:12]):
             film.write(image, index / 30)
     return path

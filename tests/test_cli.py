@@ -16,8 +16,8 @@ from PIL import Image
 
 import pitviper
 from pitviper.cli import run
-from pitviper.cli.prompts import parse_box, parse_moment
-from pitviper.geometry import overlap
+from pitviper.cli.prompts import parse_box, parse_timestamp
+from pitviper.geometry import iou
 
 BOX = "251,470,73,59"
 
@@ -146,7 +146,7 @@ def test_bad_input_gets_one_line_and_touches_no_file(capfd, arguments, message):
     [("120", (120, 0)), (" 4,5 S", (None, 4.5)), ("1:30", (None, 90)), ("01:00:02.25", (None, 3602.25))],
 )
 def test_moments_as_people_type_them(text, moment):
-    assert parse_moment(text, "--start") == moment
+    assert parse_timestamp(text, "--start") == moment
 
 
 @pytest.mark.parametrize("span", ["--start 3 --end 6", "--start 0.1s --end 0.2s", "--start 0.07s --end 0:00.23"])
@@ -259,7 +259,7 @@ def test_a_full_disk_gets_one_line(capsys):
 def test_demo_follows_its_car(flown):
     assert run(["demo", "--frames", "10"]) == 0
     boxes = [[float(row[key]) for key in "xywh"] for row in rows("pitviper-demo/demo-tracks.csv")]
-    assert overlap(boxes, flown[1][:10]).min() > 0.7
+    assert iou(boxes, flown[1][:10]).min() > 0.7
     assert len(list(pitviper.read("pitviper-demo/demo-tracked.mp4"))) == 10
 
 

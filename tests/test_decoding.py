@@ -5,12 +5,12 @@ import pytest
 
 from pitviper.backends.siamese.config import Config
 from pitviper.backends.siamese.decoding import change_penalty, decode_with_penalty
-from pitviper.geometry import Box, Window, box_around
+from pitviper.geometry import Box, Region, box_around
 from pitviper.runtime.graphs import Exit
 from pitviper.runtime.manifest import Penalty
 
 PAPER = Penalty(strength=0.08, least_size=10), Config(window=0.42, size_rate=0.3)
-WINDOW, LAST, FRAME = Window(500, 400, 574, 287), box_around(500, 400, 128, 128), (1000, 800)
+WINDOW, LAST, FRAME = Region(500, 400, 574, 287), box_around(500, 400, 128, 128), (1000, 800)
 
 
 def found(*peaks):

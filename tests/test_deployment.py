@@ -10,7 +10,7 @@ import pytest
 
 import pitviper
 from pitviper.cli import run
-from pitviper.geometry import overlap
+from pitviper.geometry import iou
 from pitviper.runtime import providers
 from pitviper.runtime.graphs import locate, shipped_names
 from pitviper.runtime.manifest import read_manifest
@@ -37,7 +37,7 @@ def test_float16_is_checked_against_pytorch_and_tracks(tmp_path, flown, capsys):
     assert kinds == {onnx.TensorProto.FLOAT16}
     tracker = pitviper.Tracker(tmp_path)
     tracker.init(flown[0][0], flown[1][0])
-    assert overlap(tracker.update(flown[0][3]).box, flown[1][3]) > 0.6
+    assert iou(tracker.update(flown[0][3]).box, flown[1][3]) > 0.6
 
 
 def test_graphs_that_differ_from_pytorch_are_not_written(tmp_path, monkeypatch, capsys):

@@ -11,7 +11,7 @@ import typer
 import pitviper
 from pitviper.cli import app, run
 from pitviper.labels.trackfile import read_tracks
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text(encoding="utf-8") for path in (*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md")))}
@@ -27,7 +27,7 @@ def desk(flown, tmp_path_factory):
     """The files that the docs name."""
     root = tmp_path_factory.mktemp("docs")
     for name, seen in {"flight": lambda image: image, "ir": lambda image: image[::2, ::2, [2, 2, 2]]}.items():
-        with VideoWriter(root / f"{name}.mp4", 2) as film:
+        with VideoEncoder(root / f"{name}.mp4", 2) as film:
             for index, image in enumerate(flown[0][:16]):
                 film.write(seen(image), index / 2)
     for name in ("visible.mp4", "split.mp4", "~/data/UAV123/car/video.mp4"):

@@ -12,7 +12,7 @@ from pitviper.analysis.variants import VARIANTS, chosen_variants
 from pitviper.backends.siamese.decoding import peak
 from pitviper.cli import run
 from pitviper.errors import InputError
-from pitviper.geometry import Window, centre, side
+from pitviper.geometry import Region, centre, side
 from pitviper.nets import weights
 from pitviper.nets.boxes import Truth
 from pitviper.nets.hift.network import HiFT
@@ -126,7 +126,7 @@ def test_settings_that_do_not_fit_are_refused(change, message):
 def test_the_shipped_graphs_match_the_shipped_weights(flown):
     network, graphs = weights.load_network(locate("hift") / weights.FILE_NAME).eval(), Graphs("hift", 1)
     box = flown[1][0]
-    small, large = (Window(*centre(box), side(box.w, box.h) * size / 24, size) for size in (48, 96))
+    small, large = (Region(*centre(box), side(box.w, box.h) * size / 24, size) for size in (48, 96))
     template, search = small.crop(flown[0][0]), large.crop(flown[0][3])[None]
     (found,) = graphs.exits(search, graphs.embed(template, small.to_crop(box)))
     with torch.no_grad():

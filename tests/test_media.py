@@ -7,16 +7,17 @@ import pytest
 from PIL import Image
 
 import pitviper
-from pitviper.geometry import Box, overlap
+from pitviper import homography
+from pitviper.geometry import Box, box_around, iou
 from pitviper.media.fingerprint import fingerprint
 from pitviper.media.overlay import COLOURS, LOST_COLOUR, Mark, Overlay
 from pitviper.media.reader import stored_scale
 from pitviper.media.video import VideoFile
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 
 
 def write(path, times, shape=(48, 64)):
-    with VideoWriter(path, 25) as film:
+    with VideoEncoder(path, 25) as film:
         for index, time in enumerate(times):
             film.write(np.full((*shape, 3), (200, 20 * index, 30), np.uint8), time)
     return path
@@ -102,7 +103,7 @@ def test_the_box_follows_a_change_of_size_in_mid_stream(tmp_path, flown):
     tracker, frames = pitviper.Tracker(), pitviper.read(tmp_path / "both.ts")
     tracker.init(next(frames), flown[1][0])
     results = [tracker.update(frame) for frame in frames]
-    assert overlap(results[-1].box, np.array(flown[1][7]) / 2) > 0.7
+    assert iou(results[-1].box, np.array(flown[1][7]) / 2) > 0.7
     assert [one.time for one in results] == pytest.approx(np.arange(1, 8) / 30, abs=0.01)  # two clocks, joined
 
 
@@ -260,3 +261,17 @@ def test_a_folder_s_fingerprint_is_of_its_images_alone(tmp_path):
     assert fingerprint(copy) == fingerprint(tmp_path / "a")
     (copy / "0.png").write_bytes(b"x")
     assert fingerprint(copy) != fingerprint(tmp_path / "a")
+
+
+@pytest.mark.parametrize(("speed", "least", "most"), [(0, 0, 3), (4, 122, 132)])
+def test_a_trail_shows_the_targets_motion_and_not_the_cameras(flown, speed, least, most):
+    """The camera pans by 330 pixels, zooms and rolls."""
+    ground, overlay = Image.fromarray(flown[0][0]), Overlay()
+    for index in range(30):
+        camera = homography.similarity(1 + index / 300, index / 400, -11 * index, -100)
+        view = np.asarray(homography.resample(ground, np.linalg.inv(camera), (640, 360)))
+        ((x, y),) = homography.project(camera, [(450 + speed * index, 250)])
+        drawn = overlay.draw(view, [Mark("bin", box_around(x, y, 10, 10), 1, False)])
+    trail = overlay._trails["bin"]
+    assert len(trail) == 30 and least <= np.hypot(*(trail[0] - trail[-1])) <= most
+    assert (drawn != view)[:, : int(x) - 20].any() == bool(speed)

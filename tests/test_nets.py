@@ -4,7 +4,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from pitviper.backends.siamese.decoding import peak_score, peak_share
-from pitviper.geometry import Window, centre_and_size, side
+from pitviper.geometry import Region, centre_and_size, side
 from pitviper.nets import parts, weights
 from pitviper.nets.adtrack import losses
 from pitviper.nets.adtrack.head import Prediction
@@ -105,7 +105,7 @@ def test_network_and_loss_follow_their_device():
 def test_the_shipped_graphs_and_a_float_export_match_the_shipped_weights(flown, tmp_path):
     def around(index, size):
         box = flown[1][index]
-        window = Window(*centre_and_size(box)[:2], side(box.w, box.h) * size / 32, size)
+        window = Region(*centre_and_size(box)[:2], side(box.w, box.h) * size / 32, size)
         crop = window.crop(flown[0][index])
         return np.stack([crop, 255 - crop[..., [2, 2, 2]]]), window.to_crop(box)
 

@@ -13,8 +13,8 @@ from PIL import Image
 
 import pitviper
 from pitviper.cli import run
-from pitviper.geometry import overlap
-from pitviper.media.writer import VideoWriter
+from pitviper.geometry import iou
+from pitviper.media.writer import VideoEncoder
 
 
 def numbered(count):
@@ -38,7 +38,7 @@ def folder(path, pictures, suffix="png"):
 
 
 def film(path, images, fps=30):
-    with VideoWriter(path, fps) as writer:
+    with VideoEncoder(path, fps) as writer:
         for index, image in enumerate(images):
             writer.write(image, index / fps)
     return path
@@ -149,7 +149,7 @@ def test_the_command_tracks_through_a_blackout_and_shows_each_view(flown, tmp_pa
     outputs = ["--out", tmp_path / "rows.csv", "--video", tmp_path / "out.mp4"]
     assert run(["track", *map(str, sources + outputs), "--box", "151,170,73,59"]) == 0
     *_, last = csv.DictReader((tmp_path / "rows.csv").read_text().splitlines())
-    assert overlap([float(last[key]) for key in "xywh"], np.subtract(flown[1][11], (100, 300, 0, 0))) > 0.7
+    assert iou([float(last[key]) for key in "xywh"], np.subtract(flown[1][11], (100, 300, 0, 0))) > 0.7
     *_, shown = pitviper.read(tmp_path / "out.mp4")
     assert shown.image.shape == (360, 480 if layout == "thermal alone" else 960, 3)
     rows, columns = np.nonzero(np.ptp(shown.image[:, -480:], axis=2) > 150)  # the marks, on the grey view

@@ -12,7 +12,7 @@ from test_training_data import ROW, TRACKS, VID, YOUTUBE, coco, make
 
 from pitviper import InputError, Model
 from pitviper.cli.evaluate import parse_shard
-from pitviper.cli.prompts import parse_cues, parse_moment
+from pitviper.cli.prompts import parse_prompts, parse_timestamp
 from pitviper.datasets.checks import survey
 from pitviper.evaluation.results import read_track
 from pitviper.labels.trackfile import read_tracks
@@ -37,8 +37,8 @@ def swapped(text, swaps):
 @pytest.mark.parametrize(
     ("parse", "good"),
     [
-        (lambda text: parse_cues([text]), "car=640,360,48.5,32@1:30"),
-        (lambda text: parse_moment(text, "--start"), "1:02:30.5"),
+        (lambda text: parse_prompts([text]), "car=640,360,48.5,32@1:30"),
+        (lambda text: parse_timestamp(text, "--start"), "1:02:30.5"),
         (parse_shard, "2/4"),
         (live_address, "rtsp://user:secret@[::1]:8554/live?token=1"),
         (live_address, "camera:0"),

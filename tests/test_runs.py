@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import pitviper
 from pitviper.cli import run
-from pitviper.geometry import overlap
+from pitviper.geometry import iou
 from pitviper.nets import weights
 from pitviper.nets.adtrack.settings import ADTrackSettings
 from pitviper.nets.catalogue import NETWORKS
@@ -175,4 +175,4 @@ def test_own_footage_gives_a_model_with_its_card_sheet_log_and_scores(folders, f
     )
     tracker = pitviper.Tracker(out)
     tracker.init(flown[0][0], flown[1][0])
-    assert overlap(tracker.update(flown[0][3]).box, flown[1][3]) > 0.6
+    assert iou(tracker.update(flown[0][3]).box, flown[1][3]) > 0.6

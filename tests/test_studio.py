@@ -28,7 +28,7 @@ from pitviper.errors import Problems
 from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import Alignment
 from pitviper.media.overlay import COLOURS
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 from pitviper.studio import project as edits
 from pitviper.studio.actions import Action, Studio
 from pitviper.studio.exporting import NAMES
@@ -44,7 +44,7 @@ shipped_model = cache(Model)
 
 
 def write_film(path, images):
-    with VideoWriter(path, 30) as film:
+    with VideoEncoder(path, 30) as film:
         for index, image in enumerate(images):
             film.write(np.ascontiguousarray(image), index / 30)
     return path

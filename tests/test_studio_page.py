@@ -24,7 +24,7 @@ from test_studio import BOX, FRAMES, OTHER, Bench, write_film
 import pitviper
 from pitviper.cli import run
 from pitviper.datasets.checks import survey
-from pitviper.geometry import overlap
+from pitviper.geometry import iou
 from pitviper.studio.footage import Recording
 from pitviper.studio.server import make_app
 
@@ -134,7 +134,7 @@ def check_the_whole_job(path, truth):
     rows = rows_of(path)
     assert [(row["target"], int(row["frame"])) for row in rows] == [("red car", frame) for frame in range(FRAMES)]
     assert [int(row["frame"]) for row in rows if row["depth"] == "0"] == [0, 6]
-    assert overlap(boxes_of(rows), truth).min() > 0.5
+    assert iou(boxes_of(rows), truth).min() > 0.5
 
 
 def test_the_whole_job_by_mouse(visit, bench, truth, tmp_path):
@@ -434,7 +434,7 @@ def test_both_cameras_track_as_the_exported_command_does(aligner, bench, truth, 
     aligner.page.keyboard.up("Shift")
     aligner.presses("t")
     expect(aligner.page.locator("#templates img")).to_have_count(4)
-    assert overlap(boxes_of(tracks_as_the_command_does(aligner, tmp_path)), truth).min() > 0.5
+    assert iou(boxes_of(tracks_as_the_command_does(aligner, tmp_path)), truth).min() > 0.5
     (sequence,) = survey([aligner.exports("training", tmp_path)])[0].sequences
     assert sequence.thermal and sequence.alignment
 
@@ -501,7 +501,7 @@ def test_labels_cover_no_neighbour_and_can_be_hidden(person):
         person.page.get_attribute("#left", "data-origin"),
     )
     boxes = np.array(list(person.drawn().values())) * scale + [*map(float, origin.split(",")), 0, 0]
-    assert len(labels()) == 3 and not any(overlap(*pair) for pair in combinations([*boxes, *labels()], 2))
+    assert len(labels()) == 3 and not any(iou(*pair) for pair in combinations([*boxes, *labels()], 2))
     person.clicks("#labels")
     assert labels() == []
 
@@ -550,7 +550,7 @@ def test_a_rotated_video_and_names_that_look_like_code(visit, bench, films, trut
     person.presses("t")
     rows = tracks_as_the_command_does(person, tmp_path)
     assert {row["target"] for row in rows} == {MARKUP, "'" + FORMULA}
-    assert overlap(boxes_of(row for row in rows if row["target"] == MARKUP), truth).min() > 0.5
+    assert iou(boxes_of(row for row in rows if row["target"] == MARKUP), truth).min() > 0.5
     tracks = ElementTree.parse(person.exports("cvat", tmp_path)).iter("track")
     assert [track.get("label") for track in tracks] == [MARKUP, "=1+"]
     person.page.reload()
@@ -573,7 +573,7 @@ def test_draw_track_and_correct_zoomed_in_on_real_footage(visit, bench, footage,
     person.drags((x, y), (x - 8, y - 6))
     assert person.drawn()["object1", 60] == pytest.approx([x - 8, y - 6, w + 8, h + 6], abs=0.05)
     rows = rows_of(person.exports("csv", tmp_path))
-    assert len(rows) == len(truth) and np.nanmean(overlap(boxes_of(rows), truth)) > 0.6
+    assert len(rows) == len(truth) and np.nanmean(iou(boxes_of(rows), truth)) > 0.6
 
 
 KEYS = [
@@ -623,7 +623,7 @@ def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, 
             if kind == "drag":  # the box under the pointer; or the chosen target's, if the new box lies over it
                 after, own = person.drawn(), (chosen, frame)
                 under = [key for key, box in before.items() if key[1] == frame and near(box, x, y, 8 / scale)]
-                redrawn = own in before and overlap(before[own], after[own]) > 0.29
+                redrawn = own in before and iou(before[own], after[own]) > 0.29
                 allowed = {(person.chosen(), frame)} & {*under, *([own] if redrawn else [])}
         after = person.drawn()
         changed = {key for key in before if after.get(key) != before[key]}

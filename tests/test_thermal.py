@@ -6,10 +6,10 @@ from PIL import Image
 
 import pitviper
 from pitviper import homography
-from pitviper.geometry import Point, Window, overlap
+from pitviper.geometry import Point, Region, iou
 from pitviper.media.camera_motion import Thumbnail, measure
 from pitviper.media.scene import ThermalView
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 
 PALETTES = {
     "ironbow": [(0, 0, 10), (60, 0, 140), (180, 10, 140), (240, 90, 10), (255, 190, 0), (255, 255, 230)],
@@ -23,7 +23,7 @@ def painted(grey, palette):
 
 
 def toned(picture):
-    return Tone.measure(picture).apply(picture).astype(int)
+    return GainControl.measure(picture).apply(picture).astype(int)
 
 
 @pytest.fixture(scope="module")
@@ -62,15 +62,15 @@ def test_a_dead_line_or_border_costs_no_contrast(scene, lines, value):
 
 
 def test_a_palette_is_known_from_its_cold_end_and_outlasts_a_banner(scene):
-    assert [Tone.measure(painted(scene // 4, name)).palette for name in PALETTES] == ["brightening", "rainbow"]
+    assert [GainControl.measure(painted(scene // 4, name)).palette for name in PALETTES] == ["brightening", "rainbow"]
     grey = np.dstack([scene] * 3)
     banner, tone, seen = grey.copy(), None, []
     banner[:100] = 0, 255, 0
     for picture in [grey, banner, grey, *[painted(scene, "rainbow")] * 20]:
-        tone = Tone.measure(picture, tone)
+        tone = GainControl.measure(picture, tone)
         seen.append(tone.palette)
     assert (set(seen[:4]), seen[-1]) == ({"grey"}, "rainbow")
-    assert Tone.measure(painted(scene, "rainbow"), Tone.measure(grey * 0)).palette == "rainbow"
+    assert GainControl.measure(painted(scene, "rainbow"), GainControl.measure(grey * 0)).palette == "rainbow"
 
 
 def test_a_small_hot_target_keeps_its_detail(scene):
@@ -84,7 +84,7 @@ def test_a_hot_thing_that_comes_and_goes_does_not_make_the_picture_flicker(scene
     flared, tone, ground = calm.copy(), None, []
     flared[:40, :40] = 7500
     for picture in [calm, flared] * 8:
-        tone = Tone.measure(picture, tone)
+        tone = GainControl.measure(picture, tone)
         ground.append(tone.apply(picture)[50:].mean())
     assert abs(toned(flared)[50:].mean() - toned(calm)[50:].mean()) > 40
     assert np.abs(np.diff(ground)).max() < 10
@@ -92,12 +92,12 @@ def test_a_hot_thing_that_comes_and_goes_does_not_make_the_picture_flicker(scene
 
 def test_a_jump_in_raw_counts_is_followed_at_once(scene):
     raw = 7000 + scene.astype(np.uint16)
-    assert np.array_equal(Tone.measure(raw + 900, Tone.measure(raw)).apply(raw + 900), toned(raw))
+    assert np.array_equal(GainControl.measure(raw + 900, GainControl.measure(raw)).apply(raw + 900), toned(raw))
 
 
 @pytest.mark.parametrize("palette", PALETTES)
 def test_false_colour_keeps_the_order_of_temperatures(scene, palette):
-    ramp = Tone.measure(painted(scene, palette)).apply(painted(np.arange(0, 256, 15)[None], palette))[0]
+    ramp = GainControl.measure(painted(scene, palette)).apply(painted(np.arange(0, 256, 15)[None], palette))[0]
     assert (np.diff(ramp.astype(int)) > 0).all()
 
 
@@ -113,7 +113,9 @@ def test_a_thermal_crop_shows_the_window_through_the_alignment(span):
     rows, columns = np.indices((700, 800)) + 0.5
     ((x, y),) = homography.project(np.linalg.inv(to_visible), [[600 + span / 8, 500 - span / 4]])
     picture = (255 * np.exp(-((columns - x) ** 2 + (rows - y) ** 2) / (span / 30) ** 2)).astype(np.uint8)
-    crop = ThermalView(picture, Tone(0, 255, "grey"), np.linalg.inv(to_visible)).crop(Window(600, 500, span, 128))
+    crop = ThermalView(picture, GainControl(0, 255, "grey"), np.linalg.inv(to_visible)).crop(
+        Region(600, 500, span, 128)
+    )
     weights = (crop[12:52, 60:100, 0] - 24.0).clip(0)
     middle = [(weights * (axis + 0.5)).sum() / weights.sum() for axis in np.mgrid[12:52, 60:100]]
     assert middle == pytest.approx([32, 80], abs=0.25)
@@ -128,7 +130,7 @@ def test_thermal_alone(model, flown, heats, record):
     tracker = pitviper.Tracker(model)
     tracker.init(box=flown[1][0], thermal=record(heats[0]))
     for index in (4, 8, 12):
-        assert overlap(tracker.update(thermal=record(heats[index])).box, flown[1][index]) > 0.65
+        assert iou(tracker.update(thermal=record(heats[index])).box, flown[1][index]) > 0.65
 
 
 @pytest.mark.parametrize("camera", [0, 1])
@@ -140,7 +142,7 @@ def test_either_camera_carries_the_track_when_the_other_fails(model, flown, heat
         pictures, was = [flown[0][index], heats[index]], first[camera]
         pictures[camera] = {"dark": was * 0, "saturated": was | 255, "frozen": was, "missing": None}[failure]
         result = tracker.update(pictures[0], thermal=pictures[1])
-    assert overlap(result.box, flown[1][23]) > 0.7
+    assert iou(result.box, flown[1][23]) > 0.7
     assert not result.lost
 
 
@@ -150,7 +152,7 @@ def test_boxes_stay_in_visible_pixels_whatever_the_thermal_view(model, flown, he
     tracker = pitviper.Tracker(model, alignment=to_visible)
     tracker.init(flown[0][0], flown[1][0], thermal=narrow[0])
     for index in (4, 8, 12):
-        assert overlap(tracker.update(flown[0][0] * 0, thermal=narrow[index]).box, flown[1][index]) > 0.7
+        assert iou(tracker.update(flown[0][0] * 0, thermal=narrow[index]).box, flown[1][index]) > 0.7
 
 
 def test_the_updated_template_changes_and_the_fixed_one_does_not(model, flown):
@@ -179,7 +181,7 @@ def test_a_blank_first_picture_does_not_become_a_template(model, flown, heats, c
     assert len(tracker.templates) == 2
     tracker.update(**pictures(1, None))
     for index in (4, 8, 12):
-        assert overlap(tracker.update(**pictures(index, 1 - camera)).box, flown[1][index]) > 0.7
+        assert iou(tracker.update(**pictures(index, 1 - camera)).box, flown[1][index]) > 0.7
 
 
 def test_a_camera_that_starts_late_is_taken_up(model, flown, heats):
@@ -189,7 +191,7 @@ def test_a_camera_that_starts_late_is_taken_up(model, flown, heats):
         tracker.update(thermal=heats[1])
     tracker.update(flown[0][1], thermal=heats[1])
     assert len(tracker.templates) == 4
-    assert overlap(tracker.update(thermal=heats[5]).box, flown[1][5]) > 0.7
+    assert iou(tracker.update(thermal=heats[5]).box, flown[1][5]) > 0.7
 
 
 @pytest.mark.parametrize(

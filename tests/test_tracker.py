@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pitviper
 from pitviper.backends.siamese.decoding import early_exit, peak_share
-from pitviper.geometry import overlap
+from pitviper.geometry import iou
 from pitviper.runtime import graphs
 from pitviper.runtime.manifest import ExitRule
 
@@ -31,7 +31,7 @@ def follow(tracker, images, box):
 def test_it_follows_the_demo_car(model, flown):
     images, boxes = flown
     results = follow(pitviper.Tracker(model), images[::4], boxes[0])
-    assert overlap([result.box for result in results], boxes[4::4]).min() > 0.7
+    assert iou([result.box for result in results], boxes[4::4]).min() > 0.7
     assert not any(result.lost for result in results)
 
 
@@ -50,7 +50,7 @@ def test_a_vanished_target_is_lost_and_then_found(model, flown):
     gone, back = follow(pitviper.Tracker(model), [first, moved(first, boxes[0]), second], boxes[0])
     assert gone.lost and gone.score < 0.2
     assert not back.lost and back.score > 0.8
-    assert overlap(back.box, boxes[1]) > 0.7
+    assert iou(back.box, boxes[1]) > 0.7
 
 
 def test_a_target_is_found_anywhere_with_a_clean_template(model, flown):
@@ -59,14 +59,14 @@ def test_a_target_is_found_anywhere_with_a_clean_template(model, flown):
     assert all(one.lost for one in gone)
     np.testing.assert_array_equal(*tracker.templates)
     back = [tracker.update(moved(image, box, (1100, 40))) for _ in range(8)]
-    assert not back[4].lost and overlap(back[4].box, box._replace(x=1100, y=40)) > 0.7
+    assert not back[4].lost and iou(back[4].box, box._replace(x=1100, y=40)) > 0.7
     assert [one.lost for one in back] == sorted((one.lost for one in back), reverse=True)  # the leap is not a cut
 
 
 def test_the_search_moves_with_a_jerk_of_the_camera(model, flown):
     image, box = flown[0][0], flown[1][0]
     (result,) = follow(pitviper.Tracker(model), [image, np.roll(image, (-190, 130), axis=(0, 1))], box)
-    assert not result.lost and overlap(result.box, box._replace(x=box.x + 130, y=box.y - 190)) > 0.8
+    assert not result.lost and iou(result.box, box._replace(x=box.x + 130, y=box.y - 190)) > 0.8
 
 
 def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
@@ -81,7 +81,7 @@ def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
         sizes.append(len(pickle.dumps((target.policy, target.redetector and target.redetector._searched))))
     assert len(calls) <= 2 * 500 + 2 and max(sizes[100:]) <= max(sizes[:100])
     back = [tracker.update(image) for image in flown[0][5:15]][-1]
-    assert not back.lost and overlap(back.box, flown[1][14]) > 0.6
+    assert not back.lost and iou(back.box, flown[1][14]) > 0.6
 
 
 def test_an_early_exit_skips_the_later_graphs(model, flown, monkeypatch):
@@ -102,7 +102,7 @@ def test_a_steady_target_gets_the_narrow_window_and_one_that_leaps_gets_the_whol
         tracker.init(image, box)
         seen = [(tracker.update(one), len(tracker.score_map)) for one in (image, image, leap)]
         assert [cells for _, cells in seen] == expected
-        assert overlap(seen[-1][0].box, box._replace(x=box.x + 70)) > 0.6
+        assert iou(seen[-1][0].box, box._replace(x=box.x + 70)) > 0.6
 
 
 def test_the_exit_rule():

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 import pitviper
 from pitviper.cli import run
 from pitviper.datasets.checks import survey
-from pitviper.geometry import Box, overlap
+from pitviper.geometry import Box, iou
 from pitviper.media.images import load_reduced
 from pitviper.nets import weights
 from pitviper.nets.adtrack.network import ADTrack
@@ -49,7 +49,7 @@ def test_a_warped_object_fills_its_box(seed):
     pose = warps.Pose(*rng.uniform(50, 78, 2), rng.uniform(25, 45), rng.normal(), rng.uniform(0.6, 1.6), 0.1, seed % 2)
     crop, box = warps.view(warps.Shot(image, Box(150, 100, 140, 120), image[..., 0].copy()), pose, 128)
     rows, columns = np.nonzero(crop[..., 0] > 127)
-    assert overlap(box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.88
+    assert iou(box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.88
 
 
 @pytest.mark.parametrize("chosen", [[0], [1], [2], [0, 1, 2]])
@@ -92,7 +92,7 @@ def test_a_large_target_in_jpeg_frames_keeps_its_box(tmp_path, turn):
     (tmp_path / "groundtruth.txt").write_text("1400,600,400,300")
     shot = Footage(survey([tmp_path])).clips.draw(np.random.default_rng(0))[0]
     rows, columns = np.nonzero(shot.image[..., 0] > 127)
-    assert overlap(shot.box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.94
+    assert iou(shot.box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.94
     assert load_reduced(tmp_path / "1.jpg", 7)[1] == (4 if turn == 1 else 1)
 
 

@@ -12,7 +12,7 @@ from pitviper.cli import run
 from pitviper.datasets.checks import survey
 from pitviper.datasets.sources import hold_out
 from pitviper.errors import Problems
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 
 SIZE = 160, 120
 BOX = [40, 30, 32, 24]
@@ -33,7 +33,7 @@ def make(root, files):
         if content is None:
             Image.fromarray(picture()).save(root / name)
         elif isinstance(content, int):
-            with VideoWriter(root / name, 10) as film:
+            with VideoEncoder(root / name, 10) as film:
                 for frame in range(content):
                     film.write(picture(frame), frame / 10)
         else:

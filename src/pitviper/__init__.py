@@ -3,12 +3,13 @@
 The names below are the public interface. Submodules are internal, but for `adapters.got10k`.
 """
 
+from pitviper.backends.base import Result
 from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Box
 from pitviper.labels.writers import TrackWriter, VideoWriter
 from pitviper.media.frame import Frame
 from pitviper.media.reader import Reader, read
-from pitviper.tracking.tracker import Model, Result, Session, Tracker
+from pitviper.tracking.session import Model, Session, Tracker
 
 __all__ = [
     "Box",

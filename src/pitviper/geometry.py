@@ -14,7 +14,7 @@ Pixels = NDArray[np.uint8]
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 Indices = NDArray[np.intp]
-Heat = NDArray[Any]
+ImageArray = NDArray[Any]
 """A thermal picture as recorded: (H, W) numbers of any depth, or (H, W, 3) BGR bytes in false colour."""
 
 LEAST_EXTENT = 1.0
@@ -98,7 +98,7 @@ def has_size(boxes: Floats) -> Flags:
     return np.asarray(np.isfinite(boxes).all(1) & (boxes[:, 2:] > 0).all(1))
 
 
-def overlap(first: ArrayLike, second: ArrayLike) -> Floats:
+def iou(first: ArrayLike, second: ArrayLike) -> Floats:
     """Intersection over union of (..., 4) boxes."""
     a, b = np.asarray(first, np.float64), np.asarray(second, np.float64)
     extent = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
@@ -106,7 +106,7 @@ def overlap(first: ArrayLike, second: ArrayLike) -> Floats:
     return np.asarray(shared / (a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared))
 
 
-class Window(NamedTuple):
+class Region(NamedTuple):
     """A square of a frame, `span` pixels wide around (x, y), seen as a crop of `size` pixels."""
 
     x: float

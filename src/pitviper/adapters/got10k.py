@@ -10,7 +10,7 @@ from PIL.Image import Image
 
 from pitviper.geometry import Floats
 from pitviper.runtime.graphs import DEFAULT
-from pitviper.tracking.tracker import Tracker
+from pitviper.tracking.session import Tracker
 
 __all__ = ["Got10kTracker"]
 

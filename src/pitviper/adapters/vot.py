@@ -6,7 +6,7 @@ import trax
 
 from pitviper.errors import InputError
 from pitviper.media.images import load_heat, load_image
-from pitviper.tracking.tracker import Tracker
+from pitviper.tracking.session import Tracker
 
 
 def serve(tracker: Tracker, visible: bool, thermal: bool) -> None:

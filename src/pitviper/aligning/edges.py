@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pitviper import homography
-from pitviper.geometry import Floats, Heat
+from pitviper.geometry import Floats, ImageArray
 from pitviper.homography import Size
-from pitviper.media.bars import inside_bars
-from pitviper.media.thermal import Tone
+from pitviper.media.frame import inside_bars
+from pitviper.media.thermal import GainControl
 
 Field = NDArray[np.complex64]
 """(H, W): an edge's strength, up to 1, at twice its angle, so that dark-to-light equals light-to-dark."""
@@ -24,9 +24,9 @@ class Grey(NamedTuple):
     """Bars would match each other perfectly, whatever the pictures between them do."""
 
 
-def grey(picture: Heat, thermal: bool) -> Grey:
+def grey(picture: ImageArray, thermal: bool) -> Grey:
     if thermal:
-        values = Tone.measure(picture).apply(picture)
+        values = GainControl.measure(picture).apply(picture)
     else:  # the root lifts a night scene's shadows
         values = np.asarray(Image.fromarray(picture[..., ::-1]).convert("L").point(lambda value: (255 * value) ** 0.5))
     return Grey(Image.fromarray(values), inside_bars(picture))

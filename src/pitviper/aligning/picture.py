@@ -4,20 +4,20 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 from pitviper import homography
-from pitviper.geometry import Floats, Heat, Pixels
+from pitviper.geometry import Floats, ImageArray, Pixels
 from pitviper.media.frame import size_of
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 
 WIDEST, SQUARES = 960, 10
 EDGE_COLOUR = (255, 40, 200)
 
 
-def check_picture(image: Pixels, heat: Heat, matrix: Floats) -> Image.Image:
+def check_picture(image: Pixels, heat: ImageArray, matrix: Floats) -> Image.Image:
     """Side by side: the thermal edges drawn on the visible picture, and the two as a chequerboard."""
     visible = Image.fromarray(image[..., ::-1])
     visible.thumbnail((WIDEST, WIDEST))
     to_thermal = np.linalg.inv(homography.stretch(size_of(image), visible.size) @ matrix)
-    toned = Image.fromarray(Tone.measure(heat).apply(heat))
+    toned = Image.fromarray(GainControl.measure(heat).apply(heat))
     thermal = homography.resample(toned, to_thermal, visible.size)
     covered = homography.resample(Image.new("L", toned.size, 255), to_thermal, visible.size)
 

@@ -13,7 +13,7 @@ from pitviper.datasets.sequences import Sequence
 from pitviper.evaluation.metrics import bootstrap_interval, mean_accuracy
 from pitviper.evaluation.passes import one_pass, start_frames
 from pitviper.geometry import Floats
-from pitviper.tracking.tracker import Tracker
+from pitviper.tracking.session import Tracker
 
 FORMAT = 1
 

@@ -21,7 +21,7 @@ from pitviper.geometry import Floats, Pixels
 from pitviper.nets import weights
 from pitviper.nets.adtrack.network import ADTrack
 from pitviper.runtime.graphs import locate
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.tracking.session import Model, Tracker
 
 FORMAT = 1
 

@@ -16,7 +16,7 @@ from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import files_of
 from pitviper.errors import InputError
-from pitviper.geometry import Heat, Pixels
+from pitviper.geometry import ImageArray, Pixels
 from pitviper.media.alignment import Saved
 from pitviper.media.frame import size_of
 from pitviper.media.reader import Reader, read
@@ -81,10 +81,10 @@ def align(
     say(f"aligned: {shape}; {found.agreeing} of {found.blocks} parts agree; wrote {out} and {overlay}")
 
 
-def _spread(reader: Reader, count: int) -> list[tuple[Pixels, Heat]]:
+def _spread(reader: Reader, count: int) -> list[tuple[Pixels, ImageArray]]:
     """Up to `count` pairs of one size, evenly through the opening, with few of them in memory at a time."""
     both = ((one.image, one.thermal) for one in reader if one.image is not None and one.thermal is not None)
-    kept, step = list[tuple[Pixels, Heat]](), 1
+    kept, step = list[tuple[Pixels, ImageArray]](), 1
     for number, pair in enumerate(islice(both, max(count, round(OPENING_SECONDS * reader.fps)))):
         if number % step == 0 and (not kept or list(map(size_of, pair)) == list(map(size_of, kept[0]))):
             kept.append(pair)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
-from pitviper.cli.prompts import parse_cues
+from pitviper.cli.prompts import parse_prompts
 from pitviper.cli.track import track
 from pitviper.demo import flight
 from pitviper.errors import InputError
@@ -20,11 +20,12 @@ from pitviper.geometry import Box
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import read
-from pitviper.media.writer import VideoWriter
+from pitviper.media.writer import VideoEncoder
 from pitviper.outputs import OutputFile, make_folder
 from pitviper.runtime.graphs import DEFAULT, locate
 from pitviper.runtime.manifest import read_manifest
-from pitviper.tracking.tracker import Model, Tracker, seconds_by_part
+from pitviper.runtime.providers import describe_processor
+from pitviper.tracking.session import Model, Tracker, seconds_by_part
 
 ROUNDS = 5
 MOST_BYTES = 2**30
@@ -56,8 +57,6 @@ def bench(
     frames: Annotated[int, Option(min=2, help="How many frames to use.")] = 90,
 ) -> None:
     """Show where a frame's time goes on this machine."""
-    from pitviper.evaluation.processor import describe_processor  # slow to import, and only needed here
-
     if (source is None) != (box is None):
         raise InputError("give both a video and --box, or neither")
     shared, manifest = Model(model, threads=threads, provider=provider), read_manifest(locate(model))
@@ -67,7 +66,7 @@ def bench(
     trackers[full] = Tracker(shared, tau=1)
     with tempfile.TemporaryDirectory() as scratch:
         video = source or Path(scratch, "flight.mp4")
-        start = _render(video, min(frames, flight.FRAMES), quiet=True) if box is None else parse_cues([box])[0].box
+        start = _render(video, min(frames, flight.FRAMES), quiet=True) if box is None else parse_prompts([box])[0].box
         decoded, decoding = _decoded(video, frames)
     rounds = [[_timed(tracker, decoded, start) for tracker in trackers.values()] for _ in range(ROUNDS)]
     middles = [sorted(some, key=lambda one: one[0]["tracking"])[ROUNDS // 2] for some in zip(*rounds, strict=True)]
@@ -88,7 +87,7 @@ def bench(
 def _render(path: Path, frames: int, quiet: bool = False) -> Box:
     """Write the demo flight. Returns the car's box in its first frame."""
     boxes = []
-    with VideoWriter(path, flight.FPS) as film, progress("frame", frames, quiet) as advance:
+    with VideoEncoder(path, flight.FPS) as film, progress("frame", frames, quiet) as advance:
         for index, (image, box) in enumerate(flight.fly(frames)):
             film.write(image, index / flight.FPS)
             boxes.append(box)

@@ -22,12 +22,11 @@ from pitviper.evaluation.folders import find_entrants
 from pitviper.evaluation.runs import Run, plan_run
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
-from pitviper.evaluation.workers import shard, usable_cores, work
+from pitviper.evaluation.workers import shard, work
 from pitviper.outputs import make_folder, output_folder
 from pitviper.reports.tables import as_text
-from pitviper.runtime.graphs import DEFAULT, locate
-from pitviper.runtime.manifest import read_manifest
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.runtime.graphs import DEFAULT
+from pitviper.tracking.session import Model, Tracker, backend_of, usable_cores
 
 MAX_TRACKERS = 256
 
@@ -171,7 +170,7 @@ def _plan_runs(
     plans, paired = [], [bool(one.source and one.thermal) for one in benchmark.sequences]
     for model in models:
         own = None if camera == "both" else camera
-        if own is None and any(paired) and not read_manifest(locate(model)).paired_stages:
+        if own is None and any(paired) and not backend_of(Model(model, provider=provider)).takes_both_cameras:
             own = "visible"
         seen = [
             one.through(own) if own and (own == camera or both) else one

@@ -1,29 +1,62 @@
 """`--box`, `--start` and `--end`: what people type, and the frames that it stands for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import dropwhile
 from typing import NamedTuple
 
-from pitviper.errors import InputError
+from pitviper.backends.base import Result
+from pitviper.errors import InputError, warn
 from pitviper.geometry import Box
 from pitviper.media.frame import TIME_SLACK, Frame
 from pitviper.media.reader import END, Reader
-from pitviper.tracking.cues import MAX_BOXES, MAX_TARGETS, Cue, Moment, check_name
+from pitviper.tracking.inputs import MAX_BOXES, MAX_TARGETS, check_name
+from pitviper.tracking.session import Session
 
 DECIMAL = r"[0-9]{1,9}(?:[.,][0-9]*)?|[.,][0-9]+"
 
 
-def parse_moment(text: str, option: str) -> Moment:
+Step = tuple[Frame, dict[str, Result]]
+
+
+class Timestamp(NamedTuple):
+    """A frame's number, or else a time."""
+
+    frame: int | None = None
+    seconds: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.seconds:g} s" if self.frame is None else f"frame {self.frame}"
+
+    def before(self, other: "Timestamp") -> bool:
+        """As far as can be told: a frame and a time do not compare."""
+        alike = (self.frame is None) == (other.frame is None)
+        return alike and (self.frame or self.seconds) < (other.frame or other.seconds)
+
+    def reached(self, frame: Frame) -> bool:
+        return frame.time >= self.seconds - TIME_SLACK if self.frame is None else frame.index >= self.frame
+
+    def passed(self, frame: Frame) -> bool:
+        return frame.time > self.seconds + TIME_SLACK if self.frame is None else frame.index > self.frame
+
+
+class Prompt(NamedTuple):
+    target: str
+    box: Box
+    when: Timestamp | None
+    """None is the run's first frame."""
+
+
+def parse_timestamp(text: str, option: str) -> Timestamp:
     """120 is a frame; 4.5s and 1:30 are times."""
     plain = text.strip().lower()
     if re.fullmatch("[0-9]{1,9}", plain):
-        return Moment(frame=int(plain))
+        return Timestamp(frame=int(plain))
     if not (found := re.fullmatch(rf"((?:[0-9]{{1,4}}:){{1,2}})({DECIMAL})|({DECIMAL}) ?s", plain)):
         raise InputError(f"{option} must be a frame, as in 120, or a time, as in 4.5s or 1:30, not {text}")
     parts = [*(found[1] or "").split(":")[:-1], (found[2] or found[3]).replace(",", ".")]
-    return Moment(seconds=sum(float(part) * 60**place for place, part in enumerate(reversed(parts))))
+    return Timestamp(seconds=sum(float(part) * 60**place for place, part in enumerate(reversed(parts))))
 
 
 def parse_box(text: str) -> Box:
@@ -33,23 +66,23 @@ def parse_box(text: str) -> Box:
         raise InputError(f"--box {text} must be four numbers, x,y,w,h, as in 640,360,48.5,32") from error
 
 
-def parse_cues(texts: list[str]) -> list[Cue]:
+def parse_prompts(texts: list[str]) -> list[Prompt]:
     """A box without a name is called by its place: 1, 2, ..."""
     if len(texts) > MAX_BOXES:
         raise InputError(f"{len(texts)} boxes were given; the limit is {MAX_BOXES}")
-    cues, typed = {}, {text.rpartition("=")[0].strip() for text in texts}
+    prompts, typed = {}, {text.rpartition("=")[0].strip() for text in texts}
     for place, text in enumerate(texts, 1):
         name, _, rest = text.rpartition("=")
         if not name.strip() and str(place) in typed:
             raise InputError(f"two boxes are called {place}, one only by its place. Name it too")
-        name, (numbers, timed, when) = check_name(name.strip() or str(place)), rest.partition("@")
-        moment = parse_moment(when, "what follows a box's @") if timed else None
-        if (name, moment) in cues:
+        name, (numbers, timed, written) = check_name(name.strip() or str(place)), rest.partition("@")
+        when = parse_timestamp(written, "what follows a box's @") if timed else None
+        if (name, when) in prompts:
             raise InputError(f"two boxes are called {name}: give each target its own name, or a later box its @frame")
-        cues[name, moment] = Cue(name, parse_box(numbers), moment)
-    if (count := len({name for name, _ in cues})) > MAX_TARGETS:
+        prompts[name, when] = Prompt(name, parse_box(numbers), when)
+    if (count := len({name for name, _ in prompts})) > MAX_TARGETS:
         raise InputError(f"{count} targets were given; the limit is {MAX_TARGETS}")
-    return list(cues.values())
+    return list(prompts.values())
 
 
 class Span(NamedTuple):
@@ -57,22 +90,22 @@ class Span(NamedTuple):
     total: int | None
 
 
-def span_of(reader: Reader, cues: list[Cue], start: Moment | None, end: Moment | None) -> Span:
+def span_of(reader: Reader, prompts: list[Prompt], start: Timestamp | None, end: Timestamp | None) -> Span:
     """Both ends count. Without a start, a recording starts at the earliest box."""
     if reader.live:
-        if early := [cue for cue in cues if start and cue.moment and cue.moment.before(start)]:
-            raise InputError(f"{early[0].target}'s box at {early[0].moment} is before --start")
+        if early := [prompt for prompt in prompts if start and prompt.when and prompt.when.before(start)]:
+            raise InputError(f"{early[0].target}'s box at {early[0].when} is before --start")
         return Span(_until(dropwhile(lambda frame: bool(start and not start.reached(frame)), reader), end), None)
 
     @cache  # without an index in the file, finding a time means decoding up to it
-    def index(moment: Moment) -> int:
-        return reader.index_at(moment.seconds) if moment.frame is None else moment.frame
+    def index(when: Timestamp) -> int:
+        return reader.index_at(when.seconds) if when.frame is None else when.frame
 
-    def after(moment: Moment) -> int:
-        return reader.index_at(moment.seconds + 2 * TIME_SLACK) if moment.frame is None else moment.frame + 1
+    def after(when: Timestamp) -> int:
+        return reader.index_at(when.seconds + 2 * TIME_SLACK) if when.frame is None else when.frame + 1
 
-    first = index(start) if start else min(index(cue.moment) if cue.moment else 0 for cue in cues)
-    places, count = [index(cue.moment) if cue.moment else first for cue in cues], reader.count
+    first = index(start) if start else min(index(prompt.when) if prompt.when else 0 for prompt in prompts)
+    places, count = [index(prompt.when) if prompt.when else first for prompt in prompts], reader.count
     if max(first, *places) >= (count or 1):  # a header's count may be missing, or too low
         count = reader.index_at(END) if count or any(one and one.frame is None for one in (start, end)) else None
     stop = min(filter(None, (count, end and after(end))), default=None)
@@ -80,18 +113,20 @@ def span_of(reader: Reader, cues: list[Cue], start: Moment | None, end: Moment |
         limit = f"the source has {stop} frames" if stop == count else f"--end is {end}"
         raise InputError(f"tracking cannot start at {start or f'frame {first}'}: {limit}")
     given = set[tuple[str, int]]()
-    for cue, place in zip(cues, places, strict=True):
+    for prompt, place in zip(prompts, places, strict=True):
         if not first <= place < (stop or place + 1):
             tracked = f"{first} to {stop - 1}" if stop else f"from {first}"
-            raise InputError(f"{cue.target}'s box at {cue.moment} is outside the frames that are tracked, {tracked}")
-        if (cue.target, place) in given:
-            raise InputError(f"{cue.target} has two boxes for frame {place}")
-        given.add((cue.target, place))
+            raise InputError(
+                f"{prompt.target}'s box at {prompt.when} is outside the frames that are tracked, {tracked}"
+            )
+        if (prompt.target, place) in given:
+            raise InputError(f"{prompt.target} has two boxes for frame {place}")
+        given.add((prompt.target, place))
     reader.seek(first)
     return Span(_until(reader, end), stop and stop - first)
 
 
-def _until(frames: Iterator[Frame], end: Moment | None) -> Iterator[Frame]:
+def _until(frames: Iterator[Frame], end: Timestamp | None) -> Iterator[Frame]:
     """It reads no further than it must: the next frame may be damaged, or long in coming."""
     for frame in frames:
         if end and end.passed(frame):
@@ -99,3 +134,16 @@ def _until(frames: Iterator[Frame], end: Moment | None) -> Iterator[Frame]:
         yield frame
         if end and end.reached(frame):
             return
+
+
+def follow(frames: Iterable[Frame], prompts: list[Prompt], session: Session) -> Iterator[Step]:
+    """Each frame with its results. A prompt is given to the session when its frame comes."""
+    waiting = prompts
+    for frame in frames:
+        due = [prompt for prompt in waiting if prompt.when is None or prompt.when.reached(frame)]
+        waiting = [prompt for prompt in waiting if prompt not in due]
+        for prompt in due:
+            session.add(prompt.target, prompt.box)
+        yield frame, session.update(frame)
+    for prompt in waiting:
+        warn(f"the frames ended before {prompt.when}, so {prompt.target}'s box there was not used")

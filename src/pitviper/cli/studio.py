@@ -16,7 +16,7 @@ from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
 from pitviper.outputs import check_outputs, named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
-from pitviper.tracking.tracker import Model, Session
+from pitviper.tracking.session import Model, Session, backend_of
 
 
 def studio(
@@ -64,6 +64,7 @@ def studio(
         from pitviper.studio.actions import Studio
         from pitviper.studio.server import serve
     shared, frames = loading.result()
+    backend_of(shared, tau)
     opened = Studio(
         frames,
         as_alignment(alignment),

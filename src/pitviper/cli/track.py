@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -15,21 +14,18 @@ from typer import Argument, Option, TyperException
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
 from pitviper.cli.options import files_of
-from pitviper.cli.prompts import parse_cues, parse_moment, span_of
+from pitviper.cli.prompts import Prompt, Step, follow, parse_prompts, parse_timestamp, span_of
 from pitviper.errors import InputError, warn
 from pitviper.homography import Size, project_box
 from pitviper.labels.writers import STANDARD_OUTPUT, TrackWriter, VideoWriter
-from pitviper.media.ahead import ahead
 from pitviper.media.alignment import Alignment, as_alignment
-from pitviper.media.bars import inside_bars
-from pitviper.media.frame import Frame, size_of
+from pitviper.media.frame import Frame, inside_bars, size_of
 from pitviper.media.panels import as_shown
-from pitviper.media.reader import TIMEOUT, Reader, read
+from pitviper.media.reader import TIMEOUT, Reader, prefetch, read
 from pitviper.outputs import check_distinct, claim_numbered
-from pitviper.runtime.graphs import DEFAULT, locate
-from pitviper.tracking.cues import Cue, Step, follow
+from pitviper.runtime.graphs import DEFAULT
 from pitviper.tracking.inputs import as_box
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.tracking.session import Model, Session, backend_of, check_cameras
 
 
 def track(
@@ -76,9 +72,9 @@ def track(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Follow an object through a video."""
-    cues = parse_cues(box)
-    moments = [
-        None if text is None else parse_moment(text, name) for text, name in ((start, "--start"), (end, "--end"))
+    prompts = parse_prompts(box)
+    timestamps = [
+        None if text is None else parse_timestamp(text, name) for text, name in ((start, "--start"), (end, "--end"))
     ]
     if (leading := source or thermal) is None:
         raise InputError("give a video, a folder of images or a live source; or --thermal")
@@ -87,7 +83,7 @@ def track(
     if thermal_boxes and not (thermal or split):
         raise InputError("--thermal-boxes needs --thermal or --split")
     shared, aligned = Model(model, threads=threads, provider=provider), as_alignment(alignment)
-    make = partial(Tracker, shared, tau=tau, alignment=aligned)
+    session = Session(shared, tau=tau, alignment=aligned)
     with read(
         source,
         fps=fps,
@@ -99,21 +95,23 @@ def track(
     ) as reader:
         recordings = [Path(one) for one in (source, thermal) if one and not reader.live]
         files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
-        check_distinct(files, chain(files_of(*recordings, alignment), locate(model).iterdir()))
-        frames, total = span_of(reader, cues, *moments)
+        check_distinct(files, chain(files_of(*recordings, alignment), backend_of(shared).files))
+        frames, total = span_of(reader, prompts, *timestamps)
         if (first := next(frames, None)) is None:
-            limited = any(moments) or any(cue.moment for cue in cues)
+            limited = any(timestamps) or any(prompt.when for prompt in prompts)
             raise InputError(f"{leading} holds no frames there" if limited else f"{leading} holds no frames")
         late = thermal and first.thermal is None and not reader.live
         late_size = _thermal_size(recordings[-1]) if late else None
         if split and not alignment:
             _check_halves(first)
         if thermal_boxes and first.image is not None:
-            cues = _from_thermal(cues, aligned, late_size if first.thermal is None else size_of(first.thermal), first)
+            prompts = _from_thermal(
+                prompts, aligned, late_size if first.thermal is None else size_of(first.thermal), first
+            )
         # A box or a camera that comes later is checked now, before anything is written.
-        _check_boxes(cues, size_of(as_shown(first)), bool(split))
+        _check_boxes(prompts, size_of(as_shown(first)), bool(split))
         heat = np.zeros(late_size[::-1], np.uint8) if late_size else first.thermal
-        make().init(first.image, cues[0].box, thermal=heat)
+        check_cameras(session, first.image, heat)
         with ExitStack() as stack:
             name = Path("live" if reader.live else leading)
             rows = TrackWriter(out, overwrite=overwrite) if out else claim_numbered(name, "tracks", ".csv", TrackWriter)
@@ -123,9 +121,9 @@ def track(
                     video, fps=reader.fps, alignment=aligned, overwrite=overwrite, thermal_size=late_size
                 )
                 writers.append(stack.enter_context(film))
-            decoded = stack.enter_context(closing(ahead(frames)))
+            decoded = stack.enter_context(closing(prefetch(frames)))
             # A live source has a thread of its own, and must not queue.
-            steps = follow(chain([first], frames if reader.live else decoded), cues, make)
+            steps = follow(chain([first], frames if reader.live else decoded), prompts, session)
             rows_on_screen = out == STANDARD_OUTPUT and sys.stdout.isatty()
             with _told_as_midway(), stack.pop_all():
                 summary = _record(steps, reader, total, writers, quiet or rows_on_screen)
@@ -154,17 +152,17 @@ def _thermal_size(thermal: Path) -> Size | None:
         return next((size_of(frame.thermal) for frame in frames if frame.thermal is not None), None)
 
 
-def _from_thermal(cues: list[Cue], alignment: Alignment, thermal: Size | None, first: Frame) -> list[Cue]:
+def _from_thermal(prompts: list[Prompt], alignment: Alignment, thermal: Size | None, first: Frame) -> list[Prompt]:
     if thermal is None:
         raise InputError("--thermal-boxes needs a thermal picture, and none has come")
     matrix = alignment.between(thermal, size_of(as_shown(first)))
-    return [cue._replace(box=project_box(matrix, as_box(cue.box, *thermal))) for cue in cues]
+    return [prompt._replace(box=project_box(matrix, as_box(prompt.box, *thermal))) for prompt in prompts]
 
 
-def _check_boxes(cues: list[Cue], size: Size, split: bool) -> None:
+def _check_boxes(prompts: list[Prompt], size: Size, split: bool) -> None:
     try:
-        for cue in cues:
-            as_box(cue.box, *size)
+        for prompt in prompts:
+            as_box(prompt.box, *size)
     except InputError as error:
         hint = "; with --split, x counts from the left of its half" if split else ""
         raise InputError(f"{error}{hint}") from error

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pitviper.geometry import Flags, Floats, overlap
+from pitviper.geometry import Flags, Floats, iou
 
 OVERLAP_THRESHOLDS = np.linspace(0, 1, 21)
 PRECISION_PIXELS = 20
@@ -29,7 +29,7 @@ def centre_offsets(boxes: Floats, truth: Floats) -> Floats:
 def scored_overlap(boxes: Floats, truth: Floats) -> Floats:
     """(N,) from 0 to 1, also where either is no box."""
     with np.errstate(all="ignore"):
-        return np.nan_to_num(overlap(boxes, truth)).clip(0, 1)
+        return np.nan_to_num(iou(boxes, truth)).clip(0, 1)
 
 
 def accuracy(boxes: Floats, truth: Floats) -> Accuracy:

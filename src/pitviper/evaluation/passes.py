@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pitviper.backends.base import Result
 from pitviper.errors import InputError
 from pitviper.evaluation.metrics import Accuracy, accuracy
-from pitviper.geometry import Floats, Pixels, overlap
+from pitviper.geometry import Floats, Pixels, iou
 from pitviper.media.frame import Frame
-from pitviper.tracking.tracker import Result
 
 
 class Follower(Protocol):
@@ -50,7 +50,7 @@ def one_pass(tracker: Follower, frames: Sequence[Frame | Pixels], truth: Floats,
     results = [tracker.update(frame) for frame in frames[start + 1 :]]
     seconds = time.perf_counter() - began
     boxes = np.array([truth[start], *(result.box for result in results)])
-    return Pass(accuracy(boxes, truth[start:]), results, seconds, overlap(boxes, truth[start:])[1:])
+    return Pass(accuracy(boxes, truth[start:]), results, seconds, iou(boxes, truth[start:])[1:])
 
 
 def exit_shares(results: Iterable[Result]) -> str:

@@ -14,9 +14,7 @@ from pitviper.errors import InputError
 from pitviper.evaluation.results import Track, read_track, write_rows
 from pitviper.media.fingerprint import fingerprint
 from pitviper.media.images import list_images
-from pitviper.runtime.graphs import locate
-from pitviper.runtime.manifest import FILE_NAME, read_manifest
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.tracking.session import Model, Tracker, backend_of
 
 PACKAGE = Path(__file__).parents[1]
 CODE = (
@@ -40,7 +38,7 @@ class Run(NamedTuple):
     """A model with its settings. `folder` is named after them, so nothing else ever writes there."""
 
     name: str
-    model: Path
+    model: str
     tau: float | None
     provider: str
     folder: Path
@@ -67,16 +65,13 @@ class Run(NamedTuple):
 
 def plan_run(model: str, tau: float | None, provider: str, camera: str | None, results: Path, nested: bool) -> Run:
     """`camera` is the one that the sequences were narrowed to, if any."""
-    folder, provider = locate(model).resolve(), provider.lower()
-    Tracker(Model(folder, provider=provider), tau=tau)  # refuses a bad choice before any work starts
-    manifest = read_manifest(folder)
-    files = [folder / name for name in (FILE_NAME, *manifest.graphs)] + sorted(
-        p for glob in CODE for p in PACKAGE.glob(glob)
-    )
+    provider = provider.lower()
+    code = sorted(path for pattern in CODE for path in PACKAGE.glob(pattern))
+    files = backend_of(Model(model, provider=provider), tau).files + code
     elsewhere = None if provider == "cpu" else provider
-    name = "-".join(filter(None, (folder.name, None if tau is None else f"tau{tau}", camera, elsewhere)))
+    name = "-".join(filter(None, (Path(model).resolve().name, None if tau is None else f"tau{tau}", camera, elsewhere)))
     digest = hashlib.sha256(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in files)).hexdigest()
-    return Run(name, folder, tau, provider, results / f"{name}-{digest[:10]}", nested)
+    return Run(name, model, tau, provider, results / f"{name}-{digest[:10]}", nested)
 
 
 def _stamp(sequence: Sequence, files: Files) -> list[str]:

@@ -25,10 +25,6 @@ class Done(NamedTuple):
     """A bad sequence does not stop the others."""
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def shard(sequences: list[Sequence], index: int, count: int) -> list[Sequence]:
     """Part `index` of `count`, from 1. The parts are about equally long, and the longest sequences come first."""
     return sorted(sequences, key=lambda one: (-one.length, one.name))[index - 1 :: count]

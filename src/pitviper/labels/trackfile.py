@@ -11,12 +11,12 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from pitviper.backends.base import Result
 from pitviper.errors import STRICT, InputError, Problems
 from pitviper.geometry import Box
 from pitviper.labels.tracks import Row, Tracks
 from pitviper.records import first_problem
 from pitviper.tables import MAX_FAULTS, as_text_cell, named_rows, read_text
-from pitviper.tracking.tracker import Result
 
 COLUMNS = ("frame", "time", "target", "x", "y", "w", "h", "score", "lost", "depth")
 HEADER = ",".join(COLUMNS) + "\n"

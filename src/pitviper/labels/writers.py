@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from pitviper.backends.base import Result
 from pitviper.errors import InputError
 from pitviper.geometry import Pixels
 from pitviper.homography import Size
@@ -20,7 +21,6 @@ from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
 from pitviper.media.reader import FPS_RANGE
 from pitviper.outputs import OutputFile
-from pitviper.tracking.tracker import Result
 
 STANDARD_OUTPUT = Path("-")
 KINDS: dict[str, Kind] = {".csv": "csv", "": "csv", ".jsonl": "jsonl"}
@@ -148,7 +148,7 @@ class VideoWriter(_Writer):
             frame = Frame(image=_as_bgr(frame), index=self._count, time=self._count / self._fps)
         if self._count == 0:
             self._panels, self._origin = Panels(self._alignment, frame, self._thermal_size), frame.time
-            self._film = self._open.enter_context(writer.VideoWriter(self._draft, self._fps))
+            self._film = self._open.enter_context(writer.VideoEncoder(self._draft, self._fps))
         self._count += 1
         marks = [Mark(name, result.box, result.score, result.lost) for name, result in results.items()]
         self._film.write(self._panels.draw(frame, marks), frame.time - self._origin)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pitviper import homography
-from pitviper.geometry import Floats, Heat, Pixels, Point
+from pitviper.geometry import Floats, ImageArray, Pixels, Point
 from pitviper.media.thermal import has_reading
 
 ROWS, COLUMNS = 64, 96
@@ -36,11 +36,11 @@ class Thumbnail(NamedTuple):
     """The first sample's pixel."""
     step: Point
     """Pixels from one sample to the next."""
-    colours: Heat
+    colours: ImageArray
     spectrum: NDArray[Any]
 
     @staticmethod
-    def of(picture: Heat | None, around: Point | None = None) -> "Thumbnail | None":
+    def of(picture: ImageArray | None, around: Point | None = None) -> "Thumbnail | None":
         """Of the whole picture, or of the part `around` a position. None if there is no picture, or it is too small."""
         if picture is None or min(picture.shape[:2]) < ROWS or max(picture.shape[:2]) < COLUMNS:
             return None
@@ -126,7 +126,7 @@ def _without_faults(counts: Floats) -> Floats:
     return np.where(read & (np.abs(counts - middle) <= 2 * (high - low)), counts, middle)
 
 
-def _histogram(samples: Heat) -> Floats:
+def _histogram(samples: ImageArray) -> Floats:
     coarse = np.atleast_3d(samples) >> 5
     bins = (coarse @ 8 ** np.arange(coarse.shape[2])).ravel()
     return np.bincount(bins, minlength=512) / len(bins)
@@ -169,7 +169,7 @@ def _robust_affine(before: Floats, after: Floats, tolerance: float) -> Floats | 
     """Tiles on things that move by themselves weigh less and less."""
     if len(before) < 6:
         return None
-    predicted, matrix = before + np.median(after - before, axis=0), None
+    predicted: Floats = before + np.median(after - before, axis=0)
     for _ in range(4):
         errors = np.hypot(*(predicted - after).T) / tolerance
         if (matrix := homography.fit(before, after, "affine", 1 / (1 + errors**2) ** 2)) is None:

@@ -14,7 +14,7 @@ from av.video.reformatter import Colorspace, VideoReformatter
 from PIL import Image, ImageFilter
 
 from pitviper.errors import InputError
-from pitviper.geometry import Floats, Heat
+from pitviper.geometry import Floats, ImageArray
 from pitviper.media.frame import check_size, warn_of_counts
 
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
@@ -59,7 +59,7 @@ class Converter:
         if not thermal and re.match(r"gray(1|f)", first.format.name):
             warn_of_counts(name)
 
-    def __call__(self, picture: av.VideoFrame) -> Heat:
+    def __call__(self, picture: av.VideoFrame) -> ImageArray:
         width = round(picture.width * self._aspect)
         layout = _thermal_layout(picture.format) if self._thermal else "bgr24"
         check_size(self._name, width, picture.height)
@@ -114,7 +114,7 @@ def _display_matrix(picture: av.VideoFrame) -> Floats:
     return np.eye(2) if stored is None else np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2].astype(float)
 
 
-def _turned(image: Heat, matrix: Floats) -> Heat:
+def _turned(image: ImageArray, matrix: Floats) -> ImageArray:
     """Apply the nearest quarter turn, and any mirroring."""
     if abs(matrix[0, 1]) > abs(matrix[0, 0]):
         image, matrix = image.swapaxes(0, 1), matrix[::-1]

@@ -4,9 +4,13 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pitviper.errors import InputError, warn
-from pitviper.geometry import Heat, Pixels
+import numpy as np
+from PIL import Image
 
+from pitviper.errors import InputError, warn
+from pitviper.geometry import ImageArray, Pixels
+
+BAR_LEVEL = 6
 MAX_SIDE = 16384
 DEFAULT_FPS = 30.0
 TIME_SLACK = 0.0006
@@ -26,7 +30,7 @@ class Frame:
     """
 
     image: Pixels | None = field(repr=False)
-    thermal: Heat | None = field(default=None, repr=False)
+    thermal: ImageArray | None = field(default=None, repr=False)
     index: int
     time: float
 
@@ -34,7 +38,7 @@ class Frame:
 class Picture(NamedTuple):
     """What one stream gives, before it is known as visible or thermal."""
 
-    pixels: Heat
+    pixels: ImageArray
     number: int
     time: float
 
@@ -44,7 +48,7 @@ def even_index(time: float, fps: float) -> int:
     return max(0, math.ceil((time - min(TIME_SLACK, 0.25 / fps)) * fps))
 
 
-def size_of(picture: Heat) -> tuple[int, int]:
+def size_of(picture: ImageArray) -> tuple[int, int]:
     return picture.shape[1], picture.shape[0]
 
 
@@ -55,3 +59,10 @@ def check_size(name: object, width: int, height: int) -> None:
 
 def warn_of_counts(source: object) -> None:
     warn(f"{source} is deep grey, and is cut to 8 bits: if it holds raw thermal counts, give it as thermal")
+
+
+def inside_bars(picture: ImageArray) -> tuple[int, int, int, int]:
+    """The left, top, right and bottom of the picture within its black bars. All of one that is black throughout."""
+    brightest = picture.max(2) if picture.ndim == 3 else picture
+    lit = brightest > BAR_LEVEL if picture.dtype == np.uint8 else brightest != 0
+    return Image.fromarray(lit).getbbox() or (0, 0, *size_of(picture))

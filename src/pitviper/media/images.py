@@ -12,7 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from pitviper.errors import InputError, warn
-from pitviper.geometry import Heat, Pixels
+from pitviper.geometry import ImageArray, Pixels
 from pitviper.media.frame import DEFAULT_FPS, Picture, check_size, even_index, size_of, warn_of_counts
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def image_size(path: Path, verify: bool) -> tuple[int, int]:
         return (height, width) if tags.get(ExifTags.Base.Orientation) in (5, 6, 7, 8) else (width, height)
 
 
-def _load(path: Path, thermal: bool = False) -> Heat:
+def _load(path: Path, thermal: bool = False) -> ImageArray:
     """(H, W) grey of its own depth, or (H, W, 3) BGR, turned as its tag says."""
     if is_tiff(path):
         with _open_tiff(path) as tiff:
@@ -93,7 +93,7 @@ def _load(path: Path, thermal: bool = False) -> Heat:
         return _as_array(stored)
 
 
-def _as_array(stored: Image.Image) -> Heat:
+def _as_array(stored: Image.Image) -> ImageArray:
     ImageOps.exif_transpose(stored, in_place=True)
     if stored.mode[0] in "IF" or stored.mode == "L":
         return np.array(stored)
@@ -101,7 +101,7 @@ def _as_array(stored: Image.Image) -> Heat:
     return np.frombuffer(packed, np.uint8).reshape(stored.height, stored.width, 3)
 
 
-def _as_visible(pixels: Heat) -> Pixels:
+def _as_visible(pixels: ImageArray) -> Pixels:
     if pixels.dtype == np.uint16:
         pixels = pixels >> 8
     elif pixels.dtype != np.uint8:
@@ -110,13 +110,13 @@ def _as_visible(pixels: Heat) -> Pixels:
     return np.dstack([shown] * 3) if shown.ndim == 2 else shown
 
 
-def _as_thermal(pixels: Heat, source: Path) -> Heat:
+def _as_thermal(pixels: ImageArray, source: Path) -> ImageArray:
     if pixels.ndim == 3 and pixels.dtype != np.uint8:
         raise InputError(f"{source} has three {8 * pixels.itemsize}-bit channels: save raw counts as one")
     return pixels
 
 
-def _as_frame(pixels: Heat, thermal: bool, source: Path) -> Heat:
+def _as_frame(pixels: ImageArray, thermal: bool, source: Path) -> ImageArray:
     if not thermal and pixels.ndim == 2 and pixels.dtype != np.uint8:
         warn_of_counts(source)
     return _as_thermal(pixels, source) if thermal else _as_visible(pixels)
@@ -137,7 +137,7 @@ def load_reduced(path: Path, most: int) -> tuple[Pixels, int]:
         return _as_visible(_as_array(stored)), round(width / drafted[1][2]) if drafted else 1
 
 
-def load_heat(path: Path) -> Heat:
+def load_heat(path: Path) -> ImageArray:
     """A thermal picture, with all the depth that it was stored in."""
     return _as_thermal(_load(path, thermal=True), path)
 

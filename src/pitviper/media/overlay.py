@@ -1,6 +1,5 @@
 """Boxes, scores and trails, drawn on frames."""
 
-from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -10,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from pitviper import homography
 from pitviper.errors import warn
-from pitviper.geometry import Box, Pixels, centre
+from pitviper.geometry import Box, Floats, Pixels, centre
+from pitviper.media.camera_motion import GroundMotion
 
 # BGR, like the frames.
 COLOURS = ((60, 230, 255), (255, 220, 70), (120, 255, 120), (255, 130, 240), (70, 160, 255), (255, 255, 255))
 LOST_COLOUR = (80, 80, 255)
 TRAIL_FRAMES = 45
+NO_TRAIL = np.empty((0, 2))
 SYSTEM_FONTS = (
     *("segoeui.ttf", "msyh.ttc", "YuGothR.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),  # Windows
     *("Helvetica.ttc", "Hiragino Sans GB.ttc", "AppleSDGothicNeo.ttc", "Arial Unicode.ttf"),  # macOS
@@ -62,28 +64,30 @@ def _missing(text: str, font: Font) -> set[str]:
 
 
 class Overlay:
-    """Remembers each target's recent centres, for its trail."""
+    """Remembers where on the ground each target has lately been, for its trail."""
 
     def __init__(self) -> None:
-        self._trails: defaultdict[str, deque[tuple[float, float]]] = defaultdict(lambda: deque(maxlen=TRAIL_FRAMES))
+        self._ground = GroundMotion()
+        self._trails: dict[str, Floats] = {}
+        """(N, 2) points in the last picture, the newest first."""
 
     def draw(self, image: Pixels, marks: Iterable[Mark]) -> Pixels:
         """A copy of the image with the marks on it."""
         canvas = Image.fromarray(image)
         pen = ImageDraw.Draw(canvas, "RGBA")
         line = max(2, round(max(canvas.size) / 640))
+        moved = self._ground.update(image)
+        for name, trail in self._trails.items():
+            self._trails[name] = NO_TRAIL if moved is None else homography.project(moved, trail)
         for mark in marks:
-            trail = self._trails[mark.name]
+            earlier = self._trails.get(mark.name, NO_TRAIL)[: TRAIL_FRAMES - 1]
+            self._trails[mark.name] = trail = NO_TRAIL if mark.lost else np.vstack([centre(mark.box), earlier])
             index = list(self._trails).index(mark.name) if mark.colour is None else mark.colour
             colour = LOST_COLOUR if mark.lost else COLOURS[index % len(COLOURS)]
-            if mark.lost:
-                trail.clear()
-            else:
-                trail.append(centre(mark.box))
             x, y, w, h = mark.box
-            for age, (start, end) in enumerate(pairwise(reversed(trail))):
+            for age, (start, end) in enumerate(pairwise(trail.tolist())):
                 if not (x < end[0] < x + w and y < end[1] < y + h):  # leave the target itself in view
-                    pen.line((start, end), (*colour, round(230 * (1 - age / TRAIL_FRAMES))), line)
+                    pen.line((*start, *end), (*colour, round(230 * (1 - age / TRAIL_FRAMES))), line)
             pen.rectangle((x - line, y - line, x + w + line - 1, y + h + line - 1), outline=colour, width=line)
             (name, font), tall = _lettering(mark.name, 7 * line), 9 * line
             text = f"{name}: {'lost' if mark.lost else format(mark.score, '.2f')}"

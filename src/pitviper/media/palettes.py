@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from pitviper.geometry import Floats, Heat
+from pitviper.geometry import Floats, ImageArray
 
 Palette = Literal["grey", "brightening", "rainbow"]
 
@@ -13,7 +13,7 @@ GREY_PLANE = 2
 """Red, in which a grey picture's hottest parts are often tinted."""
 
 
-def recognise(sample: Heat) -> Palette:
+def recognise(sample: ImageArray) -> Palette:
     """Palettes such as ironbow brighten as they warm, through purple. One that passes through green does not."""
     if sample.ndim == 2:
         return "grey"
@@ -25,7 +25,7 @@ def recognise(sample: Heat) -> Palette:
     return "rainbow" if np.count_nonzero(green - red > 40) + pure_blue > purple + 3 else "brightening"
 
 
-def warmth(picture: Heat, palette: Palette) -> Floats:
+def warmth(picture: ImageArray, palette: Palette) -> Floats:
     values = picture.astype(np.float32)
     if picture.ndim == 2:
         return values

@@ -6,12 +6,12 @@ import numpy as np
 from PIL import Image
 
 from pitviper import homography
-from pitviper.geometry import Heat, Pixels
+from pitviper.geometry import ImageArray, Pixels
 from pitviper.homography import Size
 from pitviper.media.alignment import Alignment
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.overlay import Mark, Overlay
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 
 
 class Panels:
@@ -26,7 +26,7 @@ class Panels:
     def __init__(self, alignment: Alignment, first: Frame, late_thermal: Size | None) -> None:
         self._alignment, self._overlays = alignment, (Overlay(), Overlay())
         self._thermal_size = late_thermal if first.thermal is None else size_of(first.thermal)
-        self._tone: Tone | None = None
+        self._tone: GainControl | None = None
         if first.image is not None and self._thermal_size:
             alignment.between(self._thermal_size, size_of(first.image))
 
@@ -46,9 +46,9 @@ class Panels:
         moved = [mark._replace(box=homography.project_box(matrix, mark.box)) for mark in marks]
         return np.hstack([visible, self._overlays[1].draw(self._shown(frame.thermal, size), moved)])
 
-    def _shown(self, heat: Heat, size: Size) -> Pixels:
+    def _shown(self, heat: ImageArray, size: Size) -> Pixels:
         """False colour as it was recorded; anything else as the tracker sees it."""
-        self._tone = Tone.measure(heat, self._tone)
+        self._tone = GainControl.measure(heat, self._tone)
         pixels = self._tone.apply(heat) if self._tone.palette == "grey" else heat
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
 
@@ -58,4 +58,4 @@ def as_shown(frame: Frame) -> Pixels:
     if frame.image is not None:
         return frame.image
     assert frame.thermal is not None
-    return np.dstack([Tone.measure(frame.thermal).apply(frame.thermal)] * 3)
+    return np.dstack([GainControl.measure(frame.thermal).apply(frame.thermal)] * 3)

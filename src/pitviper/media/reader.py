@@ -2,7 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -14,6 +16,7 @@ from pitviper.media.live import LiveStream
 from pitviper.media.pairing import LivePair, Paired, Single, Split, Stream
 from pitviper.media.video import VideoFile
 
+PREFETCHED = 3
 END = 1e11
 """Seconds: after any recording's end."""
 FPS_RANGE = (0.001, 10000)
@@ -179,3 +182,15 @@ def _open(source: str | os.PathLike[str], fps: float | None) -> Stream:
         raise InputError(f"{source} is not a file or a folder" if path.exists() else f"{source} does not exist")
     except OSError as error:
         raise InputError(f"cannot read {source}: {error.strerror}") from error
+
+
+def prefetch(frames: Iterator[Frame]) -> Generator[Frame]:
+    """The same frames, decoded ahead on a thread. Close this before whatever `frames` reads from."""
+    decoder = ThreadPoolExecutor(1)
+    try:
+        coming = deque(decoder.submit(next, frames, None) for _ in range(PREFETCHED))
+        while frame := coming.popleft().result():
+            coming.append(decoder.submit(next, frames, None))
+            yield frame
+    finally:
+        decoder.shutdown(cancel_futures=True)

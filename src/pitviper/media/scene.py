@@ -16,12 +16,12 @@ from PIL import Image
 
 from pitviper import homography
 from pitviper.errors import InputError
-from pitviper.geometry import GREY, Box, Floats, Heat, Pixels, Window
+from pitviper.geometry import GREY, Box, Floats, ImageArray, Pixels, Region
 from pitviper.homography import Size
 from pitviper.media.alignment import Alignment
 from pitviper.media.camera_motion import CameraMotion, Thumbnail, measure
 from pitviper.media.frame import DEFAULT_FPS, size_of
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 
 Modality = Literal["visible", "thermal"]
 SAMPLES_A_SIDE = 32
@@ -31,10 +31,10 @@ STILL_SHARE = 0.1
 
 
 class View(Protocol):
-    def crop(self, window: Window) -> Pixels:
+    def crop(self, window: Region) -> Pixels:
         """(size, size, 3) bytes for the network."""
 
-    def samples(self, window: Window) -> Heat:
+    def samples(self, window: Region) -> ImageArray:
         """A few unfiltered samples of a window, not copied, to tell whether it has changed."""
 
     def thumbnail(self, step: int, size: Size) -> Pixels:
@@ -48,7 +48,7 @@ class View(Protocol):
 class VisibleView:
     image: Pixels
 
-    def crop(self, window: Window) -> Pixels:
+    def crop(self, window: Region) -> Pixels:
         return window.crop(self.image)
 
     def thumbnail(self, step: int, size: Size) -> Pixels:
@@ -57,19 +57,19 @@ class VisibleView:
     def covers(self, box: Box) -> bool:
         return True
 
-    def samples(self, window: Window) -> Heat:
+    def samples(self, window: Region) -> ImageArray:
         return _samples(self.image, window.x, window.y, window.span)
 
 
 @dataclass(frozen=True, eq=False)
 class ThermalView:
-    picture: Heat
-    tone: Tone
+    picture: ImageArray
+    gain: GainControl
     to_thermal: Floats
     """The homography from the boxes' pixels to the picture's."""
 
-    def crop(self, window: Window) -> Pixels:
-        """Only the part under the window is toned, thinned as `Window.crop` thins it."""
+    def crop(self, window: Region) -> Pixels:
+        """Only the part under the window is toned, thinned as `Region.crop` thins it."""
         half = window.span / 2
         matrix = self.to_thermal @ homography.similarity(window.span / window.size, 0, window.x - half, window.y - half)
         outline = homography.project(matrix, homography.corners((window.size, window.size)))
@@ -80,7 +80,7 @@ class ThermalView:
         region = self.picture[top:bottom:stride, left:right:stride]
         if not region.size:
             return np.full((window.size, window.size, 3), GREY, np.uint8)
-        toned, zoom = Image.fromarray(self.tone.apply(region)).reduce(shrink), 1 / (stride * shrink)
+        toned, zoom = Image.fromarray(self.gain.apply(region)).reduce(shrink), 1 / (stride * shrink)
         x, y = ((stride / 2 - 0.5 - edge) * zoom for edge in (left, top))
         crop = homography.resample(toned, homography.similarity(zoom, 0, x, y) @ matrix, (window.size,) * 2, GREY)
         return np.asarray(crop.convert("RGB"))
@@ -88,20 +88,20 @@ class ThermalView:
     def thumbnail(self, step: int, size: Size) -> Pixels:
         columns, rows = (math.ceil(length / step) for length in size)
         count = max(columns, rows)
-        return self.crop(Window(count * step / 2, count * step / 2, count * step, count))[:rows, :columns]
+        return self.crop(Region(count * step / 2, count * step / 2, count * step, count))[:rows, :columns]
 
     def covers(self, box: Box) -> bool:
         inner = homography.project(self.to_thermal, (0.15 + 0.7 * homography.corners((1, 1))) * box[2:] + box[:2])
         return bool((inner >= 0).all() and (inner <= size_of(self.picture)).all())
 
-    def samples(self, window: Window) -> Heat:
+    def samples(self, window: Region) -> ImageArray:
         x, y, depth = self.to_thermal @ (window.x, window.y, 1)
         return _samples(
             self.picture, x / depth, y / depth, window.span * math.hypot(*self.to_thermal[:2, 0]) / abs(depth)
         )
 
 
-def _samples(picture: Heat, x: float, y: float, span: float) -> Heat:
+def _samples(picture: ImageArray, x: float, y: float, span: float) -> ImageArray:
     """About SAMPLES_A_SIDE x SAMPLES_A_SIDE pixels of one channel, spread over a square."""
     rows, columns = (
         slice(max(0, int(middle - span / 2)), max(0, int(middle + span / 2)), max(1, int(span / SAMPLES_A_SIDE)))
@@ -130,7 +130,7 @@ class CameraState:
     size: Size
     thermal_alone: bool
     """Tracking began without a visible picture, so boxes are in the thermal one's pixels."""
-    gain: Tone | None = None
+    gain: GainControl | None = None
     thermal_kind: object = None
     """The type of picture that `gain` was measured on."""
     thumbnail: Thumbnail | None = None
@@ -143,7 +143,7 @@ class CameraState:
 class Scene:
     views: dict[Modality, View]
     """The visible one comes first."""
-    picture: Heat | None
+    picture: ImageArray | None
     """The picture that boxes are in, if this frame has it."""
     interval: float
     """Seconds since the last frame. Where frames have no times, 30 a second are assumed."""
@@ -170,7 +170,7 @@ class Scene:
 
 
 def next_scene(
-    last: CameraState | None, image: Pixels | None, thermal: Heat | None, time: float | None, alignment: Alignment
+    last: CameraState | None, image: Pixels | None, thermal: ImageArray | None, time: float | None, alignment: Alignment
 ) -> Scene:
     """At least one of the two pictures must be given. `last` is not changed, so a refused frame leaves no trace."""
     cameras = last or CameraState((0, 0), thermal_alone=image is None)
@@ -186,7 +186,7 @@ def next_scene(
     if thermal is not None:
         to_visible = np.eye(3) if cameras.thermal_alone else alignment.between(size_of(thermal), size)
         kind = thermal.dtype, thermal.ndim
-        gain = Tone.measure(thermal, gain if kind == cameras.thermal_kind else None)
+        gain = GainControl.measure(thermal, gain if kind == cameras.thermal_kind else None)
         views["thermal"] = ThermalView(thermal, gain, np.linalg.inv(to_visible))
     with cameras.stopwatch.on("camera motion"):
         motion = measure(cameras.thumbnail, Thumbnail.of(picture))
@@ -203,10 +203,10 @@ class FreezeDetector:
     """
 
     def __init__(self) -> None:
-        self._last: tuple[Window, dict[Modality, Heat]] | None = None
+        self._last: tuple[Region, dict[Modality, ImageArray]] | None = None
         self._still_frames: dict[Modality, int] = {}
 
-    def update(self, views: dict[Modality, View], region: Window) -> Modality | None:
+    def update(self, views: dict[Modality, View], region: Region) -> Modality | None:
         """Call it once a frame. Returns the frozen camera, if there is one."""
         last, self._last = self._last, None
         if len(views) < 2:
@@ -225,7 +225,7 @@ class FreezeDetector:
         return stiller if self._still_frames[stiller] >= FROZEN_FRAMES else None
 
 
-def _changed(now: Heat, before: Heat) -> float:
+def _changed(now: ImageArray, before: ImageArray) -> float:
     """The share of samples that differ. Bytes must differ by more than a video codec's rounding."""
     if now.shape != before.shape or not now.size:
         return 1.0

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pitviper.geometry import Flags, Floats, Heat, Pixels
+from pitviper.geometry import Flags, Floats, ImageArray, Pixels
 from pitviper.media.palettes import GREY_PLANE, Palette, recognise, warmth
 
 SAMPLES = 2000
@@ -22,7 +22,7 @@ PALETTE_FRAMES = 15
 
 
 @dataclass(frozen=True)
-class Tone:
+class GainControl:
     """How one stream's values map to grey. Black-hot stays black-hot: the network takes both."""
 
     low: float
@@ -32,7 +32,7 @@ class Tone:
     """Frames in a row that looked like another palette."""
 
     @classmethod
-    def measure(cls, picture: Heat, last: Self | None = None) -> Self:
+    def measure(cls, picture: ImageArray, last: Self | None = None) -> Self:
         """The tone of a frame. After the stream's `last` one, it changes slowly unless the whole scene has."""
         sample = picture[_scattered(*picture.shape[:2])]
         palette, contradicted = recognise(sample), 0
@@ -48,7 +48,7 @@ class Tone:
                 low, high = low + INERTIA * (last.low - low), high + INERTIA * (last.high - high)
         return cls(low, high, palette, contradicted)
 
-    def apply(self, picture: Heat) -> Pixels:
+    def apply(self, picture: ImageArray) -> Pixels:
         """(H, W) bytes. The levels fall on 24 and 216, and values beyond them fade out instead of clipping."""
         if picture.dtype == np.uint8 and self.palette == "grey":
             levels = picture if picture.ndim == 2 else picture[..., GREY_PLANE]
@@ -79,7 +79,7 @@ def _scattered(height: int, width: int) -> tuple[NDArray[np.intp], NDArray[np.in
     return steps * height // SAMPLES, (steps * 0.618034 % 1 * width).astype(np.intp)
 
 
-def _levels(sample: Heat, palette: Palette) -> tuple[float, float]:
+def _levels(sample: ImageArray, palette: Palette) -> tuple[float, float]:
     values = warmth(sample, palette).ravel()
     if sample.dtype != np.uint8:
         read = has_reading(values)

@@ -11,7 +11,7 @@ from PIL import Image
 from tifffile import PHOTOMETRIC, TiffPage
 
 from pitviper.errors import InputError
-from pitviper.geometry import Heat
+from pitviper.geometry import ImageArray
 from pitviper.media.frame import check_size
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters is raised, in one line
@@ -49,7 +49,7 @@ class Tiff:
         check_size(self._path, *size)
         return size[::-1] if page.tags.valueof(ORIENTATION) in (5, 6, 7, 8) else size
 
-    def frame(self, index: int) -> Heat:
+    def frame(self, index: int) -> ImageArray:
         """(H, W) grey or (H, W, 3) BGR, upright, at the depth that it was stored in."""
         page = self._pages[min(index, len(self._pages) - 1)]
         check_size(self._path, page.imagewidth, page.imagelength)
@@ -62,7 +62,7 @@ class Tiff:
         channels = np.moveaxis(stored.reshape(planes, height, width, samples), 0, -1).reshape(height, width, -1)
         return _upright(self._grey_or_bgr(channels, page), page.tags.valueof(ORIENTATION, 1))
 
-    def _grey_or_bgr(self, channels: Heat, page: TiffPage) -> Heat:
+    def _grey_or_bgr(self, channels: ImageArray, page: TiffPage) -> ImageArray:
         kind = page.photometric
         if kind == PHOTOMETRIC.PALETTE and page.colormap is not None:
             colours = page.colormap >> 8 if page.colormap.max() > 255 else page.colormap
@@ -92,7 +92,7 @@ def open_tiff(path: Path) -> Iterator[Tiff]:
         raise InputError(f"cannot read {path} as a TIFF file: {error}") from error
 
 
-def _upright(image: Heat, orientation: int) -> Heat:
+def _upright(image: ImageArray, orientation: int) -> ImageArray:
     if orientation in (5, 6, 7, 8):
         image = image.swapaxes(0, 1)
     if orientation in (3, 4, 7, 8):

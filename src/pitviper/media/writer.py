@@ -21,7 +21,7 @@ BT601 = 6
 """FFmpeg's tag for the matrix used here. Untagged, players would guess BT.709 for large pictures."""
 
 
-class VideoWriter:
+class VideoEncoder:
     """Frames keep their own times. An odd side gains a pixel; later frames are scaled to the first's size."""
 
     def __init__(self, path: Path, fps: float) -> None:

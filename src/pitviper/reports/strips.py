@@ -12,7 +12,7 @@ from PIL import Image
 
 from pitviper.datasets.sequences import Sequence
 from pitviper.evaluation.summary import Summary
-from pitviper.geometry import Box, Floats, box_around, centre, has_size, overlap
+from pitviper.geometry import Box, Floats, box_around, centre, has_size, iou
 from pitviper.media.frame import Frame
 from pitviper.media.panels import as_shown
 from pitviper.reports.plots import look, short
@@ -77,7 +77,7 @@ def _draw(axes: Axes, summary: Summary, sequence: Sequence, frame: Frame, boxes:
     missing = 0
     for name, track in reversed(list(boxes.items())):  # the best on top
         x, y, w, h = box = track[row]
-        if has_size(box[None])[0] and overlap(box, view) > 0:
+        if has_size(box[None])[0] and iou(box, view) > 0:
             axes.add_patch(Rectangle((x, y), w, h, fill=False, linewidth=1.4, **look(summary, name)))
         else:
             place, colour = (0.94 - 0.09 * missing, 0.08), look(summary, name)["color"]

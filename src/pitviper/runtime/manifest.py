@@ -93,7 +93,7 @@ class Calibration(_Frozen):
     middle: Share
     slope: Annotated[float, Field(gt=0, le=100)]
 
-    def chance(self, score: float) -> float:
+    def probability(self, score: float) -> float:
         return 1 / (1 + math.exp(self.slope * (self.middle - score)))
 
 

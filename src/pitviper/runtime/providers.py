@@ -9,6 +9,7 @@ import onnxruntime
 
 from pitviper.errors import InputError
 
+INT8_FEATURES = ("avx2", "avx_vnni", "avx512_vnni", "amx_int8", "asimddp", "i8mm")
 PROVIDERS = {
     "cpu": (["CPUExecutionProvider"], "onnxruntime"),
     "cuda": (["CUDAExecutionProvider"], "onnxruntime-gpu"),
@@ -40,3 +41,13 @@ def _load_libraries(provider: str) -> None:
             import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
         except (ImportError, SystemExit) as error:  # it exits if there are none
             raise InputError("on Windows, the openvino provider also needs `pip install openvino`") from error
+
+
+def describe_processor() -> str:
+    """To print beside a timing."""
+    import cpuinfo  # slow to import
+
+    found = cpuinfo.get_cpu_info()
+    features = [name for name in INT8_FEATURES if name in found.get("flags", ())]
+    name = found.get("brand_raw") or found["arch"]
+    return f"{', '.join([name, *features])}; ONNX Runtime {onnxruntime.__version__}"

@@ -21,8 +21,7 @@ from pitviper.studio.history import History
 from pitviper.studio.project import Match, Project, Run, Sample, Segment, Target
 from pitviper.studio.worker import Worker
 from pitviper.studio.workfile import WorkFile, in_words
-from pitviper.tracking.cues import check_name
-from pitviper.tracking.inputs import as_box
+from pitviper.tracking.inputs import as_box, check_name
 
 Index = Annotated[int, Field(ge=0)]
 COUNT_SECONDS = 5.0

@@ -24,8 +24,8 @@ from pitviper.media.alignment import Alignment, Saved
 from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
 from pitviper.media.reader import stored_scale
-from pitviper.media.thermal import Tone
-from pitviper.media.writer import VideoWriter
+from pitviper.media.thermal import GainControl
+from pitviper.media.writer import VideoEncoder
 from pitviper.outputs import OutputFile, claim_numbered, make_folder, output_folder
 from pitviper.records import write_record
 from pitviper.studio.footage import FrameCache, Recording
@@ -212,7 +212,7 @@ class _Writer:
         first, last = min(self._by_frame), max(self._by_frame)
         opening = self._frames.frame(first)
         panels = Panels(self._alignment, opening, self._frames.thermal_size)
-        with self._recording.open() as video, VideoWriter(path, video.fps) as film:
+        with self._recording.open() as video, VideoEncoder(path, video.fps) as film:
             video.seek(first)
             for frame in takewhile(lambda frame: frame.index <= last, video):
                 marks = [
@@ -244,13 +244,13 @@ class _Writer:
         last, written, tone = max(self._by_frame), 0, None
         with ExitStack() as stack:
             video = stack.enter_context(self._recording.open())
-            visible_film = stack.enter_context(VideoWriter(folder / "video.mp4", video.fps))
-            thermal_film = stack.enter_context(VideoWriter(folder / "thermal.mp4", video.fps))
+            visible_film = stack.enter_context(VideoEncoder(folder / "video.mp4", video.fps))
+            thermal_film = stack.enter_context(VideoEncoder(folder / "thermal.mp4", video.fps))
             for frame in takewhile(lambda frame: frame.index <= last, video):
                 assert frame.image is not None
                 grey = np.full(size[::-1], GREY, np.uint8)
                 if frame.thermal is not None:
-                    tone = Tone.measure(frame.thermal, tone)
+                    tone = GainControl.measure(frame.thermal, tone)
                     grey = tone.apply(frame.thermal)
                 for index in range(written, frame.index + 1):
                     time = frame.time - (frame.index - index) / video.fps

@@ -21,7 +21,7 @@ from pitviper.media.frame import size_of
 from pitviper.media.pairing import Split
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import END
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 from pitviper.studio.workfile import Identity
 
 CACHE_BYTES = 2**28
@@ -136,7 +136,7 @@ def jpeg(frame: Frame, view: View, alignment: Alignment | None, quick: bool) -> 
     elif frame.thermal is None:
         raise InputError(f"frame {frame.index} has no thermal picture")
     else:
-        picture = Image.fromarray(Tone.measure(frame.thermal).apply(frame.thermal))
+        picture = Image.fromarray(GainControl.measure(frame.thermal).apply(frame.thermal))
     if alignment:
         to_thermal = np.linalg.inv(alignment.between(picture.size, (width, height)))
         picture = homography.resample(picture, to_thermal @ homography.stretch(size, (width, height)), size)

@@ -7,7 +7,7 @@ from itertools import groupby
 from pitviper import InputError
 from pitviper.studio.project import Project, stop
 from pitviper.studio.workfile import WorkFile
-from pitviper.tracking.cues import MAX_BOXES, MAX_TARGETS
+from pitviper.tracking.inputs import MAX_BOXES, MAX_TARGETS
 
 UNDO_STEPS = 200
 MAX_SAMPLES = 1_000_000

@@ -14,12 +14,12 @@ import numpy as np
 
 from pitviper import Box, Frame, InputError, Reader, Session
 from pitviper.geometry import Pixels
-from pitviper.media.ahead import ahead
+from pitviper.media.reader import prefetch
 from pitviper.studio.footage import CACHE_BYTES, FrameCache, frame_bytes
 from pitviper.studio.history import History
 from pitviper.studio.project import FORWARD, Project, Run, Sample, Segment
 from pitviper.studio.workfile import in_words
-from pitviper.tracking.tracker import inspect_target
+from pitviper.tracking.session import inspect_target
 
 SAVE_SECONDS, SAVE_SHARE = 1.0, 0.03
 """Tracked frames are saved this often, or less often if that would take more than this share of the time."""
@@ -150,7 +150,7 @@ class Worker:
         ends = [job.segment.end for job in waiting]
         frames = self._rising(first, max(ends)) if direction == FORWARD else self._falling(first, min(ends))
         active.append(waiting.pop(0))
-        with closing(ahead(frames)) as decoded:
+        with closing(prefetch(frames)) as decoded:
             for frame in decoded:
                 while waiting and direction * (frame.index - waiting[0].progress.next_frame) >= 0:
                     active.append(waiting.pop(0))

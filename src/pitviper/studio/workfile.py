@@ -12,7 +12,7 @@ from pitviper.homography import Size
 from pitviper.outputs import write_whole
 from pitviper.records import read_record
 from pitviper.studio.project import BACKWARD, FORWARD, Keyframe, Match, Project, Run, Sample, Segment, Target
-from pitviper.tracking.cues import check_name
+from pitviper.tracking.inputs import check_name
 
 FORMAT = 2
 

@@ -6,14 +6,17 @@ from collections.abc import Iterable
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import LEAST_EXTENT, Box, Heat, Pixels
+from pitviper.geometry import LEAST_EXTENT, Box, ImageArray, Pixels
 from pitviper.media.frame import Frame, check_size, size_of
 
 MAX_TARGETS = 256
+MAX_BOXES = 4096
 MAX_NAME = 100
 
 
-def as_pictures(frame: Frame | Pixels | None, thermal: Heat | None, rgb: bool) -> tuple[Pixels | None, Heat | None]:
+def as_pictures(
+    frame: Frame | Pixels | None, thermal: ImageArray | None, rgb: bool
+) -> tuple[Pixels | None, ImageArray | None]:
     """The visible and the thermal picture, without copies. At least one is there. `rgb` is about plain arrays."""
     own = frame if isinstance(frame, Frame) else None
     image = frame.image if isinstance(frame, Frame) else frame
@@ -26,7 +29,7 @@ def as_pictures(frame: Frame | Pixels | None, thermal: Heat | None, rgb: bool) -
     )
 
 
-def _layered(picture: Heat, name: str, rgb: bool) -> Heat:
+def _layered(picture: ImageArray, name: str, rgb: bool) -> ImageArray:
     """(H, W, 1), or (H, W, 3) in BGR, from an array of one, three or four channels."""
     if not isinstance(picture, np.ndarray):
         raise InputError(f"a {name} must be a NumPy array or come from pitviper.read, not {type(picture).__name__}")
@@ -44,7 +47,7 @@ def _as_image(image: Pixels, rgb: bool) -> Pixels:
     return layered if layered.shape[2] == 3 else np.broadcast_to(layered, (*layered.shape[:2], 3))
 
 
-def _as_heat(heat: Heat, rgb: bool) -> Heat:
+def _as_heat(heat: ImageArray, rgb: bool) -> ImageArray:
     layered = _layered(heat, "thermal frame", rgb)
     if layered.dtype.kind not in "uif":
         raise InputError(f"a thermal frame must hold integers or floats, not {heat.dtype}")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pitviper.demo import flight
-from pitviper.geometry import Box, Floats, Window, box_around, centre, overlap, side
+from pitviper.geometry import Box, Floats, Region, box_around, centre, iou, side
 from pitviper.nets.catalogue import Network, Settings
 from pitviper.nets.hift.network import HiFT
 from pitviper.runtime.graphs import Exit, Graphs, Tensors, template_feed
@@ -44,21 +44,21 @@ def agreement(network: Network, graphs: Graphs, recordings: list[Recording]) -> 
         exits = list(graphs.exits(one.search, templates_of(graphs, one)))
         for wanted, given in zip(_exits(network, one, len(exits)), exits, strict=True):
             boxes = (_box_at_peak(found, wanted.scores) for found in (wanted, given))
-            rows.append((np.abs(wanted.scores - given.scores).max(), overlap(*boxes)))
+            rows.append((np.abs(wanted.scores - given.scores).max(), iou(*boxes)))
     return Agreement(*np.mean(rows, axis=0).tolist())
 
 
 def mean_overlap(graphs: Graphs, recordings: list[Recording]) -> float:
     """With the truth, at the last exit."""
     found = ((one.box, [*graphs.exits(one.search, templates_of(graphs, one))][-1]) for one in recordings if one.present)
-    return float(np.mean([overlap(truth, _box_at_peak(last, last.scores)) for truth, last in found]))
+    return float(np.mean([iou(truth, _box_at_peak(last, last.scores)) for truth, last in found]))
 
 
 def flown(settings: Settings) -> list[list[Recording]]:
     """Pairs from the demo flight, where there is no footage: through one camera, and through all."""
     frames, crops = list(flight.fly(13))[::4], []
     for (image, box), size in zip(frames, [settings.template_size] + [settings.search_size] * 3, strict=True):
-        window = Window(*centre(frames[0][1]), side(*box[2:]) * size / settings.target_side, size)
+        window = Region(*centre(frames[0][1]), side(*box[2:]) * size / settings.target_side, size)
         crop = window.crop(image)
         crops.append((np.stack([crop, crop[..., [2, 2, 2]]]), window.to_crop(box)))
     (template, first), *searches = crops

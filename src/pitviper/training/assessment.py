@@ -13,7 +13,7 @@ from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, warn
 from pitviper.evaluation.metrics import RIGHT, accuracy, fit_logistic, scored_overlap
 from pitviper.runtime.manifest import Calibration, read_manifest
-from pitviper.tracking.tracker import Model, Tracker
+from pitviper.tracking.session import Model, Tracker
 
 MOST_FRAMES = 2000
 """Of each sequence, from its first box."""

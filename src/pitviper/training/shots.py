@@ -10,12 +10,12 @@ import numpy as np
 from pitviper.datasets.checks import SMALLEST_SIDE
 from pitviper.datasets.sequences import Sequence
 from pitviper.datasets.stills import Still
-from pitviper.geometry import Box, Heat, Pixels, Window, box_around, centre, side
+from pitviper.geometry import Box, ImageArray, Pixels, Region, box_around, centre, side
 from pitviper.media.alignment import as_alignment
 from pitviper.media.frame import Frame, size_of
 from pitviper.media.images import load_heat, load_image
 from pitviper.media.scene import ThermalView, View, VisibleView
-from pitviper.media.thermal import Tone
+from pitviper.media.thermal import GainControl
 from pitviper.training.heat import Warmth
 from pitviper.training.warps import Shot, landmark, resized, warp
 
@@ -36,7 +36,7 @@ def still_shots(still: Still, size: int) -> list[Shot]:
         boxes = [box_around(*row) for row in (still.boxes * np.tile(size_of(image), 2)).tolist()]
     if still.thermal:
         heat = load_heat(still.thermal)
-        image = np.dstack([image, resized(Tone.measure(heat).apply(heat), *size_of(image))])
+        image = np.dstack([image, resized(GainControl.measure(heat).apply(heat), *size_of(image))])
     else:
         image = Warmth.draw(rng).add_to(image, mask)
     if not still.mask and still.boxes is None:
@@ -54,16 +54,18 @@ def frame_shots(sequence: Sequence, frames: Iterable[Frame], size: int, shrunk: 
         if (heat := frame.thermal) is not None:
             leading = heat if leading is None else leading
             to_visible = alignment.between(size_of(heat), size_of(leading))
-            views.append(ThermalView(heat, Tone.measure(heat), np.linalg.inv(to_visible)))
+            views.append(ThermalView(heat, GainControl.measure(heat), np.linalg.inv(to_visible)))
         if leading is not None and _usable(box, leading):
-            window = Window(*centre(box), CONTEXT_SIDES * side(box.w, box.h), size)
+            window = Region(*centre(box), CONTEXT_SIDES * side(box.w, box.h), size)
             shot = _context([view.crop(window) for view in views], window, box, leading, frame.index, masks)
             yield (
                 shot if len(views) == 2 else Shot(warmth.add_to(shot.image, shot.mask), shot.box, shot.mask, shot.frame)
             )
 
 
-def _context(crops: list[Pixels], window: Window, box: Box, whole: Heat, frame: int, masks: Pixels | None) -> Shot:
+def _context(
+    crops: list[Pixels], window: Region, box: Box, whole: ImageArray, frame: int, masks: Pixels | None
+) -> Shot:
     """Each camera's crop in one picture, less what lies beyond the `whole` frame."""
     x, y, w, h = window.to_crop(Box(0, 0, *size_of(whole)))
     left, top = (min(max(0, math.ceil(edge)), window.size // 2) for edge in (x, y))
@@ -75,7 +77,7 @@ def _context(crops: list[Pixels], window: Window, box: Box, whole: Heat, frame: 
     return Shot(image, inner._replace(x=inner.x - left, y=inner.y - top), mask, frame)
 
 
-def _usable(box: Box, picture: Heat) -> bool:
+def _usable(box: Box, picture: ImageArray) -> bool:
     x, y = centre(box)
     return box.w * box.h >= SMALLEST_SIDE**2 and 0 <= x <= picture.shape[1] and 0 <= y <= picture.shape[0]
 

@@ -19,7 +19,7 @@ from pitviper.backends.siamese.decoding import Candidate, decode, decode_with_pe
 from pitviper.backends.siamese.policy import LongTermPolicy, Policy, Query, ShortTermPolicy, State
 from pitviper.backends.siamese.redetection import Redetector
 from pitviper.backends.siamese.templates import TemplateBank
-from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Window, side
+from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Region, side
 from pitviper.homography import Size
 from pitviper.media.camera_motion import Thumbnail, measure
 from pitviper.media.scene import FreezeDetector, Modality, Scene, View
@@ -123,18 +123,18 @@ class SiameseBackend:
         if lost:
             score = min(score, self._config.found_score)
         if self._manifest.calibration:
-            score = self._manifest.calibration.chance(score)
+            score = self._manifest.calibration.probability(score)
         return min(score, self._config.most_lost_score) if lost else score
 
-    def _region(self, target: Target, position: Point, box: Box, crop_size: int) -> Window:
+    def _region(self, target: Target, position: Point, box: Box, crop_size: int) -> Region:
         """The square of the frame that shows a target of this box's size at the network's own scale."""
         length = side(box.w, box.h)
         length = max(length, min(self._config.least_side, length / self._config.least_zoom))
         span = length * crop_size / self._manifest.target_side
-        return Window(position.x, position.y, span, crop_size, target.padding)
+        return Region(position.x, position.y, span, crop_size, target.padding)
 
     def _search(
-        self, target: Target, scene: Scene, views: Views, region: Window, sought: Box | None = None
+        self, target: Target, scene: Scene, views: Views, region: Region, sought: Box | None = None
     ) -> Candidate | None:
         """Run the network on a region, through the cameras that have a template. None if none has.
 

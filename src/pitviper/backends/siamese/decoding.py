@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pitviper.backends.siamese.config import Config
-from pitviper.geometry import LEAST_EXTENT, Box, Floats, Point, Window, box_around, centre, clamped
+from pitviper.geometry import LEAST_EXTENT, Box, Floats, Point, Region, box_around, centre, clamped
 from pitviper.homography import Size
 from pitviper.runtime.graphs import Exit
 from pitviper.runtime.manifest import ExitRule, Manifest, Penalty
@@ -66,7 +66,7 @@ def early_exit(stages: Iterable[Exit], rule: ExitRule, full_peak: float, give_up
 
 
 def decode(
-    stage: Exit, region: Window, last: Box, centred: bool, size: Size, manifest: Manifest, config: Config
+    stage: Exit, region: Region, last: Box, centred: bool, size: Size, manifest: Manifest, config: Config
 ) -> Candidate:
     """The best peak, and a distractor if there is a second one.
 
@@ -123,7 +123,7 @@ def _box_at(stage: Exit, row: int, column: int) -> Box:
 
 
 def decode_with_penalty(
-    stage: Exit, region: Window, last: Box, size: Size, penalty: Penalty, config: Config
+    stage: Exit, region: Region, last: Box, size: Size, penalty: Penalty, config: Config
 ) -> Candidate:
     """HiFT's rule: one cell, by its score, its change of shape and size, and an added Hann window."""
     hann = np.hanning(len(stage.scores))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pitviper.backends.siamese.config import Config
-from pitviper.geometry import Box, Pixels, Window
+from pitviper.geometry import Box, Pixels, Region
 from pitviper.media.scene import Modality, View
 from pitviper.runtime.graphs import Graphs, Tensors, template_feed
 
@@ -34,7 +34,7 @@ class TemplateBank:
         kept = (self._fixed, self._updated)[: self._graphs.manifest.templates]
         return tuple(templates[modality].crop for modality in self._fixed for templates in kept)
 
-    def update(self, views: Mapping[Modality, View], region: Window, box: Box) -> None:
+    def update(self, views: Mapping[Modality, View], region: Region, box: Box) -> None:
         """Take the cameras' updated templates. A camera's first template is also its fixed one.
 
         A camera that shows nothing of the target is passed over, unless the target would then have no template.

@@ -9,14 +9,12 @@ from typing import Any
 from pitviper.backends.base import Backend, Inspection, Result
 from pitviper.backends.siamese import SiameseBackend
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Floats, Heat, Pixels
+from pitviper.geometry import Box, Floats, ImageArray, Pixels
 from pitviper.media.alignment import AlignmentLike, as_alignment
 from pitviper.media.frame import Frame
 from pitviper.media.scene import CameraState, Scene, next_scene
 from pitviper.runtime.graphs import DEFAULT, MAX_THREADS, Graphs
 from pitviper.tracking.inputs import MAX_TARGETS, as_box, as_pictures, as_time, check_box, check_name
-
-__all__ = ["Model", "Result", "Session", "Tracker"]
 
 BACKENDS: dict[str, Callable[[], Backend[Any]]] = {}
 """Back ends that a model's name selects. Any other name or folder is a model for the Siamese back end."""
@@ -116,7 +114,7 @@ class Session:
             del self._wanted[name]
 
     def update(
-        self, frame: Frame | Pixels | None = None, *, thermal: Heat | None = None, time: float | None = None
+        self, frame: Frame | Pixels | None = None, *, thermal: ImageArray | None = None, time: float | None = None
     ) -> dict[str, Result]:
         """Find every target in the next frame. Once both cameras have been given, either may be missing.
 
@@ -139,7 +137,7 @@ class Session:
         return self._advance(scene, wanted)
 
     def _next_scene(
-        self, last: CameraState | None, frame: Frame | Pixels | None, thermal: Heat | None, time: float | None
+        self, last: CameraState | None, frame: Frame | Pixels | None, thermal: ImageArray | None, time: float | None
     ) -> Scene:
         image, thermal = as_pictures(frame, thermal, self._rgb)
         scene = next_scene(last, image, thermal, as_time(frame, time), self._alignment)
@@ -166,6 +164,11 @@ class Session:
         tracked = dict(zip(wanted, run(track, wanted), strict=True))
         self._cameras, self._states = scene.cameras, {name: state for name, (state, _) in tracked.items()}
         return {name: result for name, (_, result) in tracked.items()}
+
+
+def check_cameras(session: Session, image: Pixels | None, thermal: ImageArray | None) -> None:
+    """Raise what `update` would for a first frame with these pictures. Nothing changes."""
+    session._next_scene(None, image, thermal, None)
 
 
 def inspect_target(session: Session, name: str) -> Inspection:
@@ -203,7 +206,7 @@ class Tracker:
         frame: Frame | Pixels | None = None,
         box: Iterable[float] | None = None,
         *,
-        thermal: Heat | None = None,
+        thermal: ImageArray | None = None,
         time: float | None = None,
     ) -> Result:
         """Start, or start again, on the object in `box` (x, y, w, h), less any part outside the picture.
@@ -214,7 +217,7 @@ class Tracker:
         return self._session._advance(scene, {self._NAME: as_box(box, *scene.size)})[self._NAME]
 
     def update(
-        self, frame: Frame | Pixels | None = None, *, thermal: Heat | None = None, time: float | None = None
+        self, frame: Frame | Pixels | None = None, *, thermal: ImageArray | None = None, time: float | None = None
     ) -> Result:
         """Find the target in the next frame. Its arguments are those of `Session.update`."""
         if (last := self._session._cameras) is None:
