@@ -13,8 +13,7 @@ import hardships
 import numpy as np
 
 from pitviper import Frame, homography, read
-from pitviper.aligning.edges import grey
-from pitviper.aligning.estimate import Estimate, estimate
+from pitviper.aligning import Estimate, estimate, grey
 from pitviper.geometry import Floats
 from pitviper.media.alignment import as_alignment
 from pitviper.media.frame import size_of
@@ -27,8 +26,8 @@ def trial(frame: Frame) -> tuple[Estimate, Floats]:
     rng, middle = np.random.default_rng(frame.index), np.divide(size_of(frame.image), 2)
     zoom, turn, place = rng.uniform(0.85, 1.25), np.radians(rng.uniform(-6, 6)), middle + rng.uniform(-30, 30, 2)
     moved = homography.similarity(zoom, turn, *place) @ homography.similarity(1, 0, *-middle)
-    heat = hardships.warped(frame.thermal, moved, border=cv2.BORDER_CONSTANT)
-    return estimate([(grey(frame.image, False), grey(heat, True))]), np.linalg.inv(moved)
+    thermal = hardships.warped(frame.thermal, moved, border=cv2.BORDER_CONSTANT)
+    return estimate([(grey(frame.image, False), grey(thermal, True))]), np.linalg.inv(moved)
 
 
 def distance(first: Floats, second: Floats, size: homography.Size) -> float:
@@ -51,7 +50,7 @@ def main() -> None:
         found, back = trial(frame)
         errors = {name: distance(found.matrix, own @ back, size_of(frame.thermal)) for name, own in truths.items()}
         shown = " ".join(f"{error:6.1f} px" for error in errors.values())
-        print(f"{shown}  {found.agreeing:3}/{found.blocks} agree, doubt {found.doubt:.4f}", flush=True)
+        print(f"{shown}  {found.inliers:3}/{found.blocks} agree, instability {found.instability:.4f}", flush=True)
         for name, error in errors.items():
             outcomes[name].append((error <= NEAR, found.problem is None))
     for name, seen in outcomes.items():

@@ -21,17 +21,17 @@ import pitviper
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation import longterm
 from pitviper.evaluation.metrics import Accuracy, mean_accuracy
-from pitviper.evaluation.passes import Follower, Pass, exit_shares, one_pass, start_frames
+from pitviper.evaluation.passes import Pass, TrackerLike, exit_shares, one_pass, start_frames
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest, write_manifest
 from pitviper.runtime.providers import describe_processor
 
 
-def variants(model: str, scratch: Path) -> dict[str, Follower]:
+def variants(model: str, scratch: Path) -> dict[str, TrackerLike]:
     """The model held to each of its exits, if it has several; without its narrow window; and in float32."""
     from pitviper.nets import export, weights
 
-    folder, trackers = locate(model), dict[str, Follower]()
+    folder, trackers = locate(model), dict[str, TrackerLike]()
     manifest = read_manifest(folder)
     for count, stage in enumerate(manifest.stages if len(manifest.stages) > 1 else (), 1):
         cut = shutil.copytree(folder, scratch / str(count))
@@ -47,7 +47,7 @@ def variants(model: str, scratch: Path) -> dict[str, Follower]:
     return trackers
 
 
-def measure(trackers: dict[str, Follower], root: Path, starts: int) -> dict[str, list[list[Pass]]]:
+def measure(trackers: dict[str, TrackerLike], root: Path, starts: int) -> dict[str, list[list[Pass]]]:
     """For each tracker and sequence, a pass from each start frame.
 
     The trackers take turns to go first, since each leaves the target's pixels in the cache for the next.
@@ -70,10 +70,10 @@ def measure(trackers: dict[str, Follower], root: Path, starts: int) -> dict[str,
 def f_score(runs: list[Pass]) -> float:
     """Long-term, at the best threshold."""
     claims = [
-        longterm.Claims(
+        longterm.Predictions(
             np.array([result.score for result in run.results]),
-            np.nan_to_num(run.overlaps),
-            int(np.isfinite(run.overlaps).sum()),
+            np.nan_to_num(run.ious),
+            int(np.isfinite(run.ious).sum()),
         )
         for run in runs
     ]
@@ -96,7 +96,7 @@ class Row(NamedTuple):
         every = [run for runs in sequences for run in runs]
         results = [result for run in every for result in run.results]
         lost = np.array([result.lost for result in results])
-        overlaps = np.nan_to_num(np.concatenate([run.overlaps for run in every]))
+        overlaps = np.nan_to_num(np.concatenate([run.ious for run in every]))
         return Row(
             mean_accuracy(runs[0].accuracy for runs in sequences),
             mean_accuracy(mean_accuracy(run.accuracy for run in runs) for runs in sequences).success,
@@ -151,7 +151,7 @@ def main() -> None:
 
     from peers import load_peers  # after pitviper, which turns ONNX Runtime's telemetry off
 
-    trackers: dict[str, Follower] = {}
+    trackers: dict[str, TrackerLike] = {}
     for model in arguments.model or ["adtrack"]:
         trackers[model] = pitviper.Tracker(model)
         if arguments.variants and len(trackers) == 1:

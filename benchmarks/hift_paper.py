@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from pitviper import Box
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.nets.hift.network import HiFT
 from pitviper.nets.hift.release import RELEASED
 from pitviper.runtime.graphs import Graphs

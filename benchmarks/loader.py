@@ -18,7 +18,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.nets.catalogue import NETWORKS
 from pitviper.runtime.providers import describe_processor
 from pitviper.training.batches import Batches

@@ -11,7 +11,7 @@ import onnx
 import onnxruntime
 
 from pitviper import Box, Result
-from pitviper.evaluation.passes import Follower
+from pitviper.evaluation.passes import TrackerLike
 from pitviper.geometry import Floats, Pixels, box_around, centre, side
 
 
@@ -105,10 +105,10 @@ def _nanotrack_v2(folder: Path) -> Any:
     return cv2.TrackerNano.create(settings)
 
 
-def load_peers(nanotrack: Path | None, opencv: bool) -> dict[str, Follower]:
+def load_peers(nanotrack: Path | None, opencv: bool) -> dict[str, TrackerLike]:
     """`nanotrack` holds the folders nanotrackv2 and nanotrackv3."""
     cv2.setNumThreads(1)
-    peers: dict[str, Follower] = {}
+    peers: dict[str, TrackerLike] = {}
     if nanotrack:
         peers["NanoTrack v3"] = NanoTrackV3(nanotrack / "nanotrackv3")
         if opencv:

@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from pitviper.datasets.benchmarks import open_benchmark
-from pitviper.evaluation.folders import find_entrants
+from pitviper.evaluation.results import find_result_sets
 
 ROUNDS = 5
 
@@ -30,12 +30,12 @@ def seconds(*arguments: object) -> float:
 def copy(benchmark: Path, results: Path, count: int, out: Path) -> None:
     """For the layouts of UAV123."""
     sequences = open_benchmark(benchmark).sequences
-    (entrant,) = find_entrants(results, [one.name for one in sequences])
+    (result_set,) = find_result_sets(results, [one.name for one in sequences])
     truths = out / "anno" / sequences[0].file.parent.name
     for folder in (truths / "att", out / "results"):
         folder.mkdir(parents=True)
     for sequence in sequences:
-        (result,) = entrant.files[sequence.name]
+        (result,) = result_set.files[sequence.name]
         for name in (f"copy{index}{sequence.name}" for index in range(count)):
             shutil.copyfile(sequence.file, truths / f"{name}.txt")
             shutil.copyfile(sequence.file.parent / "att" / sequence.file.name, truths / f"att/{name}.txt")

@@ -15,7 +15,7 @@ import numpy as np
 
 from pitviper import Tracker
 from pitviper.datasets.benchmarks import open_benchmark
-from pitviper.evaluation.metrics import RIGHT, fit_logistic
+from pitviper.evaluation.metrics import CORRECT_IOU, fit_logistic
 from pitviper.evaluation.passes import Pass, one_pass, start_frames
 from pitviper.geometry import Flags, Floats
 from pitviper.runtime.graphs import locate
@@ -35,13 +35,13 @@ class Frames(NamedTuple):
             (place, result.score, result.lost, overlap)
             for place, runs in enumerate(passes)
             for run in runs
-            for result, overlap in zip(run.results, run.overlaps, strict=True)
+            for result, overlap in zip(run.results, run.ious, strict=True)
         ]
         return Frames(*map(np.array, zip(*rows, strict=True)))
 
     @property
     def right(self) -> Flags:
-        return self.overlap > RIGHT
+        return self.overlap > CORRECT_IOU
 
 
 def calibration_error(chances: Floats, right: Flags) -> float:

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch.nn import functional as F
 
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.nets import weights
 from pitviper.nets.catalogue import slimmed
 from pitviper.runtime.graphs import locate

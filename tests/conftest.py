@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image, ImageDraw
 
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.demo import flight
 from pitviper.media.writer import VideoEncoder
 

@@ -11,7 +11,7 @@ import pytest
 
 import pitviper
 from pitviper.cli import run
-from pitviper.media.images import list_images, load_heat
+from pitviper.media.images import list_images, load_thermal
 
 
 def own_results(folder, thermal=False):
@@ -21,7 +21,7 @@ def own_results(folder, thermal=False):
         list_images(folder),
     )
     frames = [
-        (one.image, load_heat(path) if thermal else None)
+        (one.image, load_thermal(path) if thermal else None)
         for one, path in zip(pitviper.read(folder), paths, strict=True)
     ]
     first = tracker.init(frames[0][0], truth[0].round(), thermal=frames[0][1])

@@ -134,7 +134,7 @@ def test_intervals_are_paired_so_a_small_steady_lead_counts_and_a_large_uneven_o
     assert notes(few)[1].endswith("too few sequences to tell.") and "*" not in "".join(as_text(few))
     found = whole.overall.trackers
     figures = {name: one.measures["precision"] for name, one in found.items()}
-    assert [name for name, one in figures.items() if one.level_with_best] == ["best", "uneven"]
+    assert [name for name, one in figures.items() if one.tied_with_best] == ["best", "uneven"]
     margin = 1.96 * hits.std() / np.sqrt(20) / 40
     assert figures["best"].interval == pytest.approx(hits.mean() / 40 + np.array([-margin, margin]), abs=0.005)
 

@@ -10,7 +10,7 @@ from test_odd_footage import damage, pan
 from pitviper import InputError, InputWarning
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.datasets.boxfiles import read_truth
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.evaluation import workers
 from pitviper.evaluation.conventions import CONVENTIONS
 from pitviper.evaluation.results import read_track

@@ -12,7 +12,7 @@ from PIL import Image, ImageOps
 
 import pitviper
 from pitviper.media import overlay
-from pitviper.media.images import image_size, list_images, load_heat, load_image
+from pitviper.media.images import image_size, list_images, load_image, load_thermal
 
 GROUND = np.random.default_rng(0).integers(0, 256, (48, 200, 3), np.uint8)
 COUNTS = np.random.default_rng(0).integers(7000, 9000, (5, 24, 32), np.uint16)
@@ -203,7 +203,7 @@ def test_a_tiff_is_turned_as_its_tag_says(tmp_path, orientation):
     image = Image.fromarray(COUNTS[0])
     image.getexif()[274] = orientation
     shown = ImageOps.exif_transpose(image)
-    np.testing.assert_array_equal(load_heat(tmp_path / "a.tif"), shown)
+    np.testing.assert_array_equal(load_thermal(tmp_path / "a.tif"), shown)
     assert image_size(tmp_path / "a.tif", False) == shown.size
 
 

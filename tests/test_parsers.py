@@ -13,11 +13,11 @@ from test_training_data import ROW, TRACKS, VID, YOUTUBE, coco, make
 from pitviper import InputError, Model
 from pitviper.cli.evaluate import parse_shard
 from pitviper.cli.prompts import parse_prompts, parse_timestamp
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.evaluation.results import read_track
 from pitviper.labels.trackfile import read_tracks
-from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
+from pitviper.media.live import live_address
 from pitviper.runtime.graphs import locate
 
 pytestmark = [pytest.mark.filterwarnings("ignore::pitviper.InputWarning", "error::RuntimeWarning")]

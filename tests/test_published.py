@@ -9,7 +9,7 @@ import pytest
 
 from pitviper.datasets.benchmarks import open_benchmark
 from pitviper.evaluation.conventions import CONVENTIONS
-from pitviper.evaluation.folders import find_entrants
+from pitviper.evaluation.results import find_result_sets
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
 
@@ -24,7 +24,9 @@ opened = cache(open_benchmark)
 def summary_of(folder, convention=None, results="results"):
     benchmark = opened(folder)
     rule, names = CONVENTIONS[convention or benchmark.convention], [one.name for one in benchmark.sequences]
-    scored = {one.name: score(benchmark.sequences, one.tracks, rule) for one in find_entrants(folder / results, names)}
+    scored = {
+        one.name: score(benchmark.sequences, one.tracks, rule) for one in find_result_sets(folder / results, names)
+    }
     return summarise(benchmark, scored, rule, [])
 
 
@@ -58,9 +60,9 @@ def test_drop_absent_is_got10ks_rule(published, name, experiment):
     theirs = object.__new__(getattr(pytest.importorskip("got10k.experiments"), experiment))  # __init__ wants images
     theirs.nbins_iou, theirs.nbins_ce = 21, 51
     sequences, curves = opened(published / name).sequences, []
-    (entrant,) = find_entrants(published / name / "results/AutoTrack", [one.name for one in sequences])
+    (result_set,) = find_result_sets(published / name / "results/AutoTrack", [one.name for one in sequences])
     for sequence in sequences:
-        boxes = entrant.tracks(sequence.name)[0].boxes.copy()
+        boxes = result_set.tracks(sequence.name)[0].boxes.copy()
         boxes[0] = sequence.truth[0]
         curves.append(np.concatenate(theirs._calc_curves(*theirs._calc_metrics(boxes, sequence.truth))))
     ours = summary_of(published / name, "drop-absent").overall.trackers["AutoTrack"].curves

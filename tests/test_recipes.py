@@ -13,7 +13,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from pitviper import InputError, InputWarning
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.geometry import centre, side
 from pitviper.nets import weights
 from pitviper.nets.catalogue import NETWORKS, untrained

@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pitviper import InputError, InputWarning
-from pitviper.evaluation.folders import find_entrants
-from pitviper.evaluation.results import read_track
+from pitviper.evaluation.results import find_result_sets, read_track
 from pitviper.tables import read_table
 
 SEQUENCES = ["car1", "car1_s", "Jogging-1"]
@@ -19,7 +18,7 @@ def make(root, *patterns, names=SEQUENCES):
 
 
 def found(root, names=SEQUENCES):
-    return {one.name: [path.name for path in one.files["car1"]] for one in find_entrants(root, names)}
+    return {one.name: [path.name for path in one.files["car1"]] for one in find_result_sets(root, names)}
 
 
 def test_files_are_found_whatever_surrounds_the_names(tmp_path):
@@ -40,11 +39,11 @@ def test_files_are_found_whatever_surrounds_the_names(tmp_path):
 
 def test_trackers_and_sequences_whose_names_hold_each_other(tmp_path):
     make(tmp_path, "flat/*.txt", "flat/*_time.txt", "flat/*_DCF.txt", "flat/*_CSR-DCF.txt")
-    entrants = find_entrants(tmp_path / "flat", SEQUENCES)
-    assert {one.name: one.tracks("car1")[0].fps for one in entrants} == {"flat": 2, "DCF": None, "CSR-DCF": None}
+    result_sets = find_result_sets(tmp_path / "flat", SEQUENCES)
+    assert {one.name: one.tracks("car1")[0].fps for one in result_sets} == {"flat": 2, "DCF": None, "CSR-DCF": None}
     make(tmp_path, "a/*.txt", names=["car1_s"])
     with pytest.raises(InputError, match=r"for car1;"):
-        find_entrants(tmp_path / "a", ["car1"], SEQUENCES)
+        find_result_sets(tmp_path / "a", ["car1"], SEQUENCES)
 
 
 def test_results_of_another_benchmark_are_left_out_with_a_warning(tmp_path):
@@ -72,8 +71,8 @@ def test_our_own_track_files_are_results_too(tmp_path):
     ],
 )
 def test_times_and_scores_beside_the_boxes(tmp_path, patterns):
-    (entrant,) = find_entrants(make(tmp_path, *patterns, names=["CAR1", "car1_s", "jogging.1"]), SEQUENCES)
-    (track,) = entrant.tracks("Jogging-1")
+    (result_set,) = find_result_sets(make(tmp_path, *patterns, names=["CAR1", "car1_s", "jogging.1"]), SEQUENCES)
+    (track,) = result_set.tracks("Jogging-1")
     assert (track.boxes.tolist(), track.scores.tolist(), track.fps) == ([[1, 2, 3, 4], [5, 6, 7, 8]], [0.5, 0.5], 2)
 
 

@@ -23,7 +23,7 @@ from fastapi.testclient import TestClient
 from pitviper import InputError, Model, Reader, Result, Session, read
 from pitviper.backends.base import Backend
 from pitviper.cli import run
-from pitviper.datasets.exported import find_exported
+from pitviper.datasets.own import find_exported
 from pitviper.errors import Problems
 from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import Alignment

@@ -23,7 +23,7 @@ from test_studio import BOX, FRAMES, OTHER, Bench, write_film
 
 import pitviper
 from pitviper.cli import run
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.geometry import iou
 from pitviper.studio.footage import Recording
 from pitviper.studio.server import make_app

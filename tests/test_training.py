@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 
 import pitviper
 from pitviper.cli import run
-from pitviper.datasets.checks import survey
+from pitviper.datasets.sources import survey
 from pitviper.geometry import Box, iou
 from pitviper.media.images import load_reduced
 from pitviper.nets import weights

@@ -9,8 +9,7 @@ from PIL import Image
 
 from pitviper import InputError, InputWarning
 from pitviper.cli import run
-from pitviper.datasets.checks import survey
-from pitviper.datasets.sources import hold_out
+from pitviper.datasets.sources import hold_out, survey
 from pitviper.errors import Problems
 from pitviper.media.writer import VideoEncoder
 

@@ -1,4 +1,4 @@
-"""The one exception that pitviper raises for bad input."""
+"""The exception and the warning for bad input, and helpers for their messages."""
 
 import warnings
 from collections.abc import Iterator
@@ -54,6 +54,6 @@ def counted_as(count: int, noun: str) -> str:
 
 
 def listed(names: list[str], most: int = 5) -> str:
-    """For a message."""
+    """The first `most` names, and how many more there are."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -14,9 +14,9 @@ Size = tuple[int, int]
 Kind = Literal["similarity", "affine", "homography"]
 
 
-def similarity(zoom: float, turn: float, x: float, y: float) -> Floats:
-    """Scale and turn (radians, clockwise on a screen) about the origin, then shift."""
-    cos, sin = zoom * math.cos(turn), zoom * math.sin(turn)
+def similarity(zoom: float, angle: float, x: float, y: float) -> Floats:
+    """Scale and rotate (radians, clockwise on a screen) about the origin, then shift."""
+    cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
     return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
 
 

@@ -10,7 +10,6 @@ from pitviper.outputs import write_whole
 from pitviper.tables import read_text
 
 Record = TypeVar("Record", bound=BaseModel)
-Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class _Versioned(BaseModel):
@@ -22,16 +21,16 @@ def read_record(path: Path, model: type[Record], kind: str, newest: int) -> Reco
 
 
 def checked_record(path: Path, content: str | dict[str, object], model: type[Record], kind: str, newest: int) -> Record:
-    """From a file's JSON text, or from its fields."""
-
-    def parsed(shape: type[Shape]) -> Shape:
-        return shape.model_validate_json(content) if isinstance(content, str) else shape.model_validate(content)
-
+    """Validate a file's JSON text, or its parsed fields. `kind` names the file's type in messages."""
     try:
-        check_format(path, parsed(_Versioned).format, newest)
-        return parsed(model)
+        check_format(path, _validated(_Versioned, content).format, newest)
+        return _validated(model, content)
     except ValidationError as error:
         raise InputError(f"{path} is not a valid {kind}: {first_problem(error, 'the file')}") from error
+
+
+def _validated(model: type[Record], content: str | dict[str, object]) -> Record:
+    return model.model_validate_json(content) if isinstance(content, str) else model.model_validate(content)
 
 
 def check_format(path: Path, version: int, newest: int) -> None:

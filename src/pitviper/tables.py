@@ -18,13 +18,13 @@ from pitviper.geometry import Floats, Indices
 FIELD = r'[^\s,;"()\[\]]+'
 PLAIN = r"[-0-9Nn][-+.,0-9eENna \t\n]*"
 COMMENT = re.compile("#(?![A-Z]+[!?/])")
-"""A spreadsheet's #DIV/0! or #N/A is none."""
+"""A spreadsheet's error value, such as #DIV/0! or #N/A, is not a comment."""
 MAX_BYTES = 2**27
 MAX_HEADER = 2000
 NAME = "target"
 """The one column that holds text."""
 MAX_FAULTS = 1000
-"""A file with so many bad lines is not read further."""
+"""Reading stops after this many bad lines."""
 
 
 class Columns(NamedTuple):
@@ -90,7 +90,7 @@ def load_table(path: Path, *widths: int, columns: Columns = NO_COLUMNS, problems
 
 
 def ragged_rows(path: Path, least: int) -> dict[int, list[float]]:
-    """By line: rows of at least so many numbers."""
+    """The rows by line number. They may differ in length, but each has at least `least` numbers."""
     return _parse(path, read_text(path).splitlines(), (least,), NO_COLUMNS, STRICT, ragged=True)[1]
 
 
@@ -134,7 +134,7 @@ def _parse_named(
     while not names[-1]:
         names.pop()
     delimiter, rows, faults = _delimiter(lines[header - 1]), dict[int, list[float]](), list[str]()
-    # NumPy writes a header as it is given, whatever splits the numbers below it.
+    # In files from np.savetxt, the header and the rows may have different delimiters.
     alike = [line if delimiter in line else delimiter.join(_fields(line)) for line in lines]
     alike = ["" if COMMENT.match(line) else line for line in alike]
     alike[header - 1] = delimiter.join(map(str, range(len(names))))
@@ -150,7 +150,7 @@ def _parse_named(
 
 
 def _refuse_header(place: str, line: str, row: str, columns: Columns) -> None:
-    """A line above the first `row` is a header, and no title, if it has a cell for each number or names columns."""
+    """Raise if a line above the first `row` is a header: it has a cell for each number, or it names columns."""
     words, width = _fields(line.lstrip("# ")), len(_fields(row))
     known = [name for name in map(columns.name, words) if name in columns.spellings]
     if tuple(known) in columns.layouts and len(known) == width:  # such as "boxes as x, y, w, h"
@@ -208,7 +208,7 @@ def named_rows(
 
 
 def _refuse_thousands(path: Path, lines: list[str]) -> None:
-    """Where other numbers have decimal commas, 1.200 may be over a thousand."""
+    """In a file with decimal commas, the dot of 1.200 may be a thousands separator."""
     if any(";" in line and re.search("(^|;)-?[0-9.]+,[0-9]+(;|$)", line) for line in lines):
         for number, line in enumerate(lines, 1):
             if found := re.search(r"(?:^|;)(-?[1-9][0-9]{0,2}\.[0-9]{3})(?:[;,]|$)", line):
@@ -216,7 +216,7 @@ def _refuse_thousands(path: Path, lines: list[str]) -> None:
 
 
 def _plain(cell: str, delimiter: str) -> str:
-    """Away from semicolons, 1,234 may be a thousand, and stays to be refused."""
+    """A number with a decimal point. Unless cells are split by semicolons, 1,234 is ambiguous and is left as it is."""
     unclear = delimiter != ";" and re.fullmatch("-?[1-9][0-9]{0,2},[0-9]{3}", cell)
     return cell if unclear else re.sub(r"\.0*$", "", cell.replace(",", "."))
 
@@ -229,7 +229,7 @@ def empty_row(path: Path) -> int | None:
 
 
 def as_text_cell(text: str) -> str:
-    """For a CSV file: a spreadsheet would run some texts as formulas."""
+    """Escape text for a CSV file, so that a spreadsheet does not run it as a formula."""
     return "'" + text if text.startswith(("=", "+", "-", "@", "'", "\t", "\r")) else text
 
 

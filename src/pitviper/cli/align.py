@@ -9,15 +9,13 @@ from typing import Annotated
 import numpy as np
 from typer import Argument, Option, TyperException
 
-from pitviper.aligning.edges import grey
-from pitviper.aligning.estimate import estimate
-from pitviper.aligning.picture import check_picture
+from pitviper.aligning import check_picture, estimate, grey
 from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import files_of
 from pitviper.errors import InputError
 from pitviper.geometry import ImageArray, Pixels
-from pitviper.media.alignment import Saved
+from pitviper.media.alignment import AlignmentFile
 from pitviper.media.frame import size_of
 from pitviper.media.reader import Reader, read
 from pitviper.outputs import OutputFile, claim_numbered
@@ -61,12 +59,14 @@ def align(
             claim(overlay) if overlay else claim_numbered(saved.path, "overlay", ".png", OutputFile, saved.path.parent)
         )
         pairs = _spread(reader, frames)
-        greys = [(grey(image, False), grey(heat, True)) for image, heat in pairs]
-        found, (image, heat) = estimate(greys), pairs[len(pairs) // 2]
+        greys = [(grey(image, False), grey(thermal_image, True)) for image, thermal_image in pairs]
+        found, (image, thermal_image) = estimate(greys), pairs[len(pairs) // 2]
         rows, sure = found.matrix.round(10).tolist(), found.problem is None
-        record = Saved(homography=rows, visible_size=size_of(image), thermal_size=size_of(heat), sure=sure)
+        record = AlignmentFile(
+            homography=rows, visible_size=size_of(image), thermal_size=size_of(thermal_image), sure=sure
+        )
         write_record(saved.draft, record)
-        check_picture(image, heat, found.matrix).save(drawn.draft)
+        check_picture(image, thermal_image, found.matrix).save(drawn.draft)
         if not sure:
             saved.spare_earlier("unsure")
             drawn.spare_earlier("unsure")
@@ -78,11 +78,11 @@ def align(
         )
     (a, b, _), (c, d, _), _ = found.matrix
     shape = f"scale {abs(a * d - b * c) ** 0.5:.3f}, turn {math.degrees(math.atan2(c - b, a + d)):.1f} degrees"
-    say(f"aligned: {shape}; {found.agreeing} of {found.blocks} parts agree; wrote {out} and {overlay}")
+    say(f"aligned: {shape}; {found.inliers} of {found.blocks} parts agree; wrote {out} and {overlay}")
 
 
 def _spread(reader: Reader, count: int) -> list[tuple[Pixels, ImageArray]]:
-    """Up to `count` pairs of one size, evenly through the opening, with few of them in memory at a time."""
+    """Up to `count` pairs of one size, spread evenly over the first seconds. Few are in memory at a time."""
     both = ((one.image, one.thermal) for one in reader if one.image is not None and one.thermal is not None)
     kept, step = list[tuple[Pixels, ImageArray]](), 1
     for number, pair in enumerate(islice(both, max(count, round(OPENING_SECONDS * reader.fps)))):

@@ -12,8 +12,8 @@ from pitviper.cli.console import counted, progress, say
 from pitviper.cli.options import extra
 from pitviper.cli.prompts import parse_box
 from pitviper.datasets.benchmarks import open_benchmark
-from pitviper.datasets.checks import survey
 from pitviper.datasets.sequences import Sequence
+from pitviper.datasets.sources import survey
 from pitviper.errors import InputError
 from pitviper.geometry import box_around
 from pitviper.outputs import OutputFile, check_replaceable, claim_numbered, make_folder, output_folder

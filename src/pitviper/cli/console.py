@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
-from pitviper.media.addresses import without_secrets
+from pitviper.media.live import without_secrets
 
 LOG_SECONDS = 10
 

@@ -13,8 +13,8 @@ from pitviper.errors import InputError
 from pitviper.labels import formats
 from pitviper.labels.trackfile import read_tracks
 from pitviper.labels.tracks import Tracks
-from pitviper.media.addresses import live_address
 from pitviper.media.frame import size_of
+from pitviper.media.live import live_address
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import END, Reader, read, stored_scale
 from pitviper.outputs import HIDDEN, OutputFile, output_folder

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from fnmatch import fnmatchcase
-from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -18,7 +17,7 @@ from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, listed, warn
 from pitviper.evaluation.conventions import CONVENTIONS, find_convention
-from pitviper.evaluation.folders import find_entrants
+from pitviper.evaluation.results import find_result_sets
 from pitviper.evaluation.runs import Run, plan_run
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
@@ -68,7 +67,7 @@ def evaluate(
     part, rule = parse_shard(shard), None if convention is None else find_convention(convention)
     if report:
         with extra("eval", "--report"):
-            from pitviper.reports.report import CREATOR, FILES, check_folder, write_report
+            from pitviper.reports.report import PAGE, check_folder, report_files, write_report
 
     with _noted() as notes, ExitStack() as stack:
         whole = open_benchmark(folder, benchmark)
@@ -80,17 +79,15 @@ def evaluate(
         withheld = any(one.extent == "withheld" for one in sequences)
         if withheld and (compare or report):
             raise InputError(f"this split of {found.name} has no truth, and only its server can score it")
-        entrants = [one for path in compare or [] for one in find_entrants(path, wanted, known)]
+        result_sets = [one for path in compare or [] for one in find_result_sets(path, wanted, known)]
         plans = _plan_runs(models, found, tau, provider, camera, results or Path("pitviper-results") / found.name)
-        names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in entrants]
+        names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in result_sets]
         labels = _labels(names)
         with extra("eval", "a MATLAB file"):
-            scored = [score(sequences, one.tracks, rule) for one in entrants]
+            scored = [score(sequences, one.tracks, rule) for one in result_sets]
         if report:
             check_folder(report)
-            draft = stack.enter_context(
-                output_folder(report, partial(_report_files, FILES, CREATOR), overwrite=overwrite)
-            )
+            draft = stack.enter_context(output_folder(report, report_files, overwrite=overwrite))
         if not _complete(plans, part, workers):
             return None
         if withheld:
@@ -102,13 +99,8 @@ def evaluate(
         if report:
             write_report(draft, summary, sequences, named)
     if report:
-        say(f"wrote {report / FILES[0]}")
+        say(f"wrote {report / PAGE}")
     return None
-
-
-def _report_files(names: tuple[str, ...], creator: str, folder: Path) -> list[Path]:
-    figures = [path for path in folder.glob("figures/*.pdf") if f"/Creator ({creator})".encode() in path.read_bytes()]
-    return [*(folder / name for name in names), *figures]
 
 
 def _chosen(benchmark: Benchmark, patterns: list[str]) -> Benchmark:

@@ -12,8 +12,8 @@ from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import extra, files_of
 from pitviper.errors import InputError
-from pitviper.media.addresses import live_address
 from pitviper.media.alignment import as_alignment
+from pitviper.media.live import live_address
 from pitviper.outputs import check_outputs, named
 from pitviper.runtime.graphs import DEFAULT, shipped_names
 from pitviper.tracking.session import Model, Session, backend_of

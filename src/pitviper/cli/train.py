@@ -8,8 +8,7 @@ from typer import Argument, Option
 from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import extra
-from pitviper.datasets.checks import survey
-from pitviper.datasets.sources import Source, hold_out
+from pitviper.datasets.sources import Source, hold_out, survey
 from pitviper.errors import InputError, Problems, counted_as
 from pitviper.outputs import output_folder
 from pitviper.runtime.graphs import locate

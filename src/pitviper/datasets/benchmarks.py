@@ -32,7 +32,7 @@ class Benchmark(NamedTuple):
     sequences: list[Sequence]
     convention: str
     usual_count: int | None = None
-    """Of the sequences that papers score. None for the user's own."""
+    """How many sequences papers score. None for the user's own footage."""
 
     @property
     def attributes(self) -> list[str]:
@@ -95,7 +95,10 @@ def _markers(root: Path, layout: Layout, depth: int) -> Iterator[Path]:
 
 
 def _recognised(root: Path, fitting: list[Layout], depth: int) -> Layout | None:
-    """By the folder's name; or else by what it holds, helped by the two names above. Benchmarks hold no videos."""
+    """Choose a layout by the folder's name, or else by its sequences' names and the names of its two parents.
+
+    A folder with videos is the user's own, because every benchmark comes as images.
+    """
     folders = {layout: [file.parent for file in _markers(root, layout, depth)] for layout in fitting}
     fitting = [layout for layout in fitting if not holds_video(folders[layout][0])]
     likely = [
@@ -121,11 +124,10 @@ def _read(root: Path, layout: Layout, depth: int, training: bool, problems: Prob
     if not sequences and not problems.lines:
         raise InputError(f"{files[0]} holds no boxes")
     if training:  # VTUAV repeats a few sequences in two archives
-        return Benchmark(
-            layout.name, list({one.name: one for one in sequences}.values()), layout.convention, layout.count
-        )
-    marked = _with_attributes(_checked(sequences), layout.attributes.split(), root)
-    return Benchmark(layout.name, marked, layout.convention, layout.count)
+        sequences = list({one.name: one for one in sequences}.values())
+    else:
+        sequences = _with_attributes(_checked(sequences), layout.attributes.split(), root)
+    return Benchmark(layout.name, sequences, layout.convention, layout.count)
 
 
 def _checked(sequences: list[Sequence]) -> list[Sequence]:
@@ -139,13 +141,13 @@ def _checked(sequences: list[Sequence]) -> list[Sequence]:
 
 
 def _for_scoring(files: list[Path], root: Path, layout: Layout) -> list[Path]:
-    """Those of the sequences' marker files that a list or a folder's name sets apart; or else all."""
+    """The marker files of the test split, known by a list or a folder's name. All of them if there is no split."""
     candidates = _listed(files, root), *(_under(files, root, word) for word in layout.test_folders)
     return next(filter(None, candidates), files)
 
 
 def _for_training(files: list[Path], root: Path, layout: Layout) -> list[Path]:
-    """Those that nothing marks as being for scoring. None, if the benchmark is all for scoring."""
+    """The marker files of the training split. Empty if the benchmark has none."""
     if layout.test_folders and (chosen := _under(files, root, "train") or _under(files, root.parent, "train")):
         return chosen
     listed = set(_listed(files, root))

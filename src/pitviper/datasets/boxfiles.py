@@ -1,4 +1,4 @@
-"""Text files with a box in each row, and those with a 0 or 1 for each row of one."""
+"""Text files with a box in each row, and the files of 0 or 1 flags that go with them."""
 
 import re
 from pathlib import Path
@@ -34,16 +34,16 @@ class Labels(NamedTuple):
     rows: Floats
     """x, y, w, h, perhaps with a score after them; or four corners."""
     lines: Indices
-    """Where each stands in its file."""
+    """Each row's line number in the file."""
     frames: Indices | None = None
-    """The frame of each, where the file says. It may then leave frames out."""
+    """Each row's frame, if the file has a frame column. Only such a file can leave frames out."""
 
     @property
     def frame_numbers(self) -> Indices:
         return np.arange(len(self.rows)) if self.frames is None else self.frames
 
     def at(self, frames: Indices) -> "Labels":
-        """With a row for each of these frames, which include its own. The new rows have no box."""
+        """The labels padded to `frames`, which must include the labelled ones. The added rows are NaN."""
         rows, lines = np.full((len(frames), self.rows.shape[1]), np.nan), np.zeros(len(frames), np.intp)
         places = np.searchsorted(frames, self.frame_numbers)
         rows[places], lines[places] = self.rows, self.lines
@@ -67,10 +67,7 @@ def read_result(path: Path) -> Labels:
     if not is_track_file(path):
         table = _load(path, STRICT)
         return _named(path, table, STRICT) if table.names else _unnamed(path, table)
-    first, *others = _targets(path, STRICT).values()
-    if others:
-        raise InputError(f"{path} must hold one target, not {1 + len(others)}")
-    return first
+    return _only_target(path, _targets(path, STRICT))
 
 
 def read_labels(path: Path, problems: Problems) -> dict[str, Labels]:
@@ -85,11 +82,14 @@ def read_labels(path: Path, problems: Problems) -> dict[str, Labels]:
 
 
 def read_one_truth(path: Path) -> Labels:
-    """As written: benchmarks have rows with negative sizes, and each convention has its own rule for them."""
-    first, *others = _truths(path, STRICT).values()
-    if others:
-        raise InputError(f"{path} must hold one target, not {1 + len(others)}")
-    return first
+    """One target's rows, unchecked: benchmarks have negative sizes, and each convention has its rule for them."""
+    return _only_target(path, _truths(path, STRICT))
+
+
+def _only_target(path: Path, targets: dict[str, Labels]) -> Labels:
+    if len(targets) > 1:
+        raise InputError(f"{path} must hold one target, not {len(targets)}")
+    return next(iter(targets.values()))
 
 
 def read_truth(path: Path) -> Floats:
@@ -153,7 +153,7 @@ def _may_reorder(values: Floats, suspect: bool) -> bool:
 
 
 def _unnamed(path: Path, table: Table) -> Labels:
-    """Five numbers are a box and its score, or a frame and its box. No box is one pixel high throughout."""
+    """Five numbers are a box and its score, or a frame and its box. A last column never over 1 is the score."""
     first, last = table.rows[:, 0], table.rows[:, -1]
     if table.rows.shape[1] != 5 or not (last > 1).any():
         return Labels(table.rows, table.lines)

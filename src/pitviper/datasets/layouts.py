@@ -128,15 +128,15 @@ class Layout:
     read: Callable[[Path], Sequence | None]
     convention: str
     count: int
-    """Of the sequences that papers score."""
+    """How many sequences papers score."""
     hint: str
     """A regular expression for the name of the benchmark's folder, in lower case."""
     attributes: str = ""
-    """In the order of its files."""
+    """Their names, in the order of the flags in the attribute files."""
     landmarks: str = ""
-    """Where benchmarks share a layout, it takes the hint or a sequence with one of these names."""
+    """Names of some sequences, which tell apart benchmarks that share a layout when the hint does not."""
     test_folders: tuple[str, ...] = ()
-    """Where splits are folders: what the names of those for scoring hold, by preference."""
+    """Words in the name of the test split's folder, most preferred first."""
 
 
 _UAV123 = Layout("UAV123", "anno/UAV123/*.txt", uav123, "otb", 123, "uav123", "SV ARC LR FM FOC POC OV BC IV VC CM SOB")

@@ -1,4 +1,4 @@
-"""The user's own sequences: a box file beside a video or frames, in any letter case."""
+"""The user's own sequences: a box file beside a video or frames, or the studio's exports. Letter case is ignored."""
 
 import re
 from itertools import count
@@ -36,7 +36,9 @@ def find_own(root: Path, problems: Problems) -> list[Sequence]:
                 found[folder] = ones
     sequences = [sequence for ones in found.values() for sequence in ones]
     used = {root, *(path for one in sequences for path in (one.source, one.thermal))}
-    skipped = [folder.name for folder, ones in found.items() if not ones and folder not in used and _is_filmed(folder)]
+    skipped = [
+        folder.name for folder, ones in found.items() if not ones and folder not in used and _has_footage(folder)
+    ]
     if sequences and skipped:
         warn(f"folders of {root} without a box file, such as groundtruth.txt, are left out: {listed(skipped)}")
     return sequences
@@ -46,7 +48,7 @@ def holds_video(folder: Path) -> bool:
     return any(path.suffix.lower() in VIDEOS for path in _listing(folder))
 
 
-def _is_filmed(folder: Path) -> bool:
+def _has_footage(folder: Path) -> bool:
     return holds_video(folder) or any(
         path.suffix.lower() in images.SUFFIXES or path.name.lower() in VISIBLE for path in _listing(folder)
     )
@@ -76,7 +78,7 @@ def _in_folder(folder: Path, problems: Problems) -> list[Sequence]:
     thermal = _only(truth, [path for path in places if path.stem.lower() in THERMAL])
     unnamed = [video for video in videos if video != thermal]
     visible = _only(truth, [path for path in places if path.stem.lower() in VISIBLE] or unnamed)
-    if not visible and stills > bool(thermal):  # beside a thermal video, one picture is a preview
+    if not visible and stills > (1 if thermal else 0):  # a single image beside a thermal video is a preview
         visible = folder
     if not visible and not thermal:  # the truth alone is enough for scoring
         visible = folder / "video.mp4"
@@ -84,21 +86,21 @@ def _in_folder(folder: Path, problems: Problems) -> list[Sequence]:
 
 
 def _box_files(video: Path, texts: dict[str, Path]) -> list[Path]:
-    """That of its own name; or else those that `pitviper track` names after it."""
+    """The text file with the video's name, or else the track files that `pitviper track` wrote for it."""
     stem = video.stem.lower()
     tracks = (path for name, path in texts.items() if re.fullmatch(re.escape(stem) + r"\.tracks(-[0-9]+)?", name))
     return [texts[stem]] if stem in texts else list(tracks)
 
 
 def _side_by_side(videos: list[Path], files: list[Path], problems: Problems) -> list[Sequence]:
-    heat = {found[1]: video for video in videos if (found := re.fullmatch("(.*)[-._]thermal", video.stem.lower()))}
+    thermals = {found[1]: video for video in videos if (found := re.fullmatch("(.*)[-._]thermal", video.stem.lower()))}
     texts, sequences, unlabelled = _texts(files), list[Sequence](), list[str]()
     shared = [path for path in files if path.name.lower() == ALIGNMENT]
     for video in videos:
         with problems.noted():
             if truth := _only(video, _box_files(video, texts), "keep one for {}"):
-                sequences += _sequences(video.stem, truth, video, heat.get(video.stem.lower()), shared, problems)
-            elif video not in heat.values():
+                sequences += _sequences(video.stem, truth, video, thermals.get(video.stem.lower()), shared, problems)
+            elif video not in thermals.values():
                 unlabelled.append(video.name)
     if unlabelled:
         warn(f"videos of {videos[0].parent} without a box file of their name are left out: {listed(unlabelled)}")
@@ -163,7 +165,7 @@ def _sequence_names(name: str, targets: list[str]) -> dict[str, str]:
 
 
 def _on_same_frames(labels: Labels, thermal: Labels | None) -> tuple[Labels, Labels | None]:
-    """Where a file leaves frames out: with rows for frame 0, and for each frame that either camera's file has."""
+    """If either file leaves frames out, give both a row for frame 0 and for every frame that either labels."""
     if labels.frames is None and (thermal is None or thermal.frames is None):
         return labels, thermal
     frames = np.unique(np.concatenate([[0], labels.frame_numbers, (thermal or labels).frame_numbers]))
@@ -174,3 +176,27 @@ def _on_same_frames(labels: Labels, thermal: Labels | None) -> tuple[Labels, Lab
 
 def _absent_as_nan(boxes: Floats) -> Floats:
     return np.where(has_size(boxes)[:, None], boxes, np.nan)
+
+
+def _export_version(folder: Path) -> tuple[str, int] | None:
+    """The video's name and the export's number. The studio writes flight.training, then flight.training-2."""
+    found = re.fullmatch(r"(.+)\.training(?:-([0-9]{1,9}))?", folder.name)
+    return (found[1], int(found[2] or 1)) if found and (folder / "groundtruth.csv").is_file() else None
+
+
+def _newest_exports(folder: Path) -> dict[str, Path]:
+    """The newest export of each video, by the video's name."""
+    versions = sorted((version, path) for path in folder.iterdir() if (version := _export_version(path)))
+    return {name: path for (name, _), path in versions}
+
+
+def newer_export(folder: Path) -> Path | None:
+    version = _export_version(folder := folder.resolve())
+    return newest if version and (newest := _newest_exports(folder.parent)[version[0]]) != folder else None
+
+
+def find_exported(root: Path, problems: Problems) -> list[Sequence]:
+    """The studio's newest exports, in `root` or in the export folders beside its videos."""
+    folders = [root] if root.resolve().name.endswith("-exports") else sorted(root.glob("*-exports/"))
+    exports = [export for folder in folders for export in _newest_exports(folder).values()]
+    return [one for export in exports for one in find_own(export, problems)]

@@ -23,7 +23,7 @@ DECODED_THROUGH = 30
 
 
 def name_key(name: str) -> str:
-    """Toolkits write a sequence's name with other letter cases and joints, and OTB's Human4 as Human4-2."""
+    """Toolkits write a sequence's name with other letter cases and separators, and OTB's Human4 as Human4-2."""
     return re.sub("[-. ]", "_", name.lower()).replace("human4_2", "human4")
 
 
@@ -31,7 +31,7 @@ def name_key(name: str) -> str:
 class Sequence:
     name: str
     file: Path
-    """Of the truth."""
+    """The ground-truth file."""
     truth: Floats
     """(N, 4) x, y, w, h. Rows without a box stay as they were written, since each convention has its own rule."""
     source: Path | None
@@ -44,7 +44,7 @@ class Sequence:
     stride: int = 1
     """Frames from one row to the next."""
     extent: Literal["exact", "some", "whole", "part", "withheld"] = "whole"
-    """How much of the footage the rows cover. Only a user's `exact` and `some` are enforced: benchmarks have slips."""
+    """How much of the footage the rows cover. Only a user's `exact` and `some` are enforced: benchmarks have errors."""
     size: tuple[float, ...] | None = None
     """The picture's width and height, where the truth states them."""
     attributes: frozenset[str] = frozenset()
@@ -55,7 +55,7 @@ class Sequence:
     """The frame of each row, rising from 0, where the truth leaves frames out. Those have no box."""
 
     def placed(self) -> "Sequence":
-        """With its truth in frames and pixels, which some data sets leave to be found from the footage."""
+        """The sequence with its truth in frames and pixels. Some data sets give times and relative boxes instead."""
         return self
 
     @cached_property
@@ -89,7 +89,7 @@ class Sequence:
         return all(path.exists() for path in (self.source, self.thermal) if path)
 
     def through(self, camera: Literal["visible", "thermal"]) -> "Sequence":
-        """As one camera alone sees it, with that camera's truth."""
+        """The sequence as one camera alone sees it, with that camera's truth."""
         if (self.source if camera == "visible" else self.thermal) is None:
             raise InputError(f"the sequence {self.name} has no {camera} footage")
         if camera == "visible":
@@ -116,8 +116,8 @@ class Sequence:
                 if reader.skipped or count == start:
                     count, reached = max(0, reader.index_at(END) - self.first), count
                     yield from [None] * (min(count, wanted) - reached)
-        if misfit := self.misfit(count):
-            (STRICT.add if self.extent in ("exact", "some") else warn)(misfit)
+        if message := self.length_mismatch(count):
+            (STRICT.add if self.extent in ("exact", "some") else warn)(message)
 
     def frames(self, start: int = 0) -> Generator[Frame]:
         """Every frame from `start` on. As in a player, a damaged one shows the last sound picture, or the first."""
@@ -128,8 +128,8 @@ class Sequence:
                     yield from (replace(shown, index=number) for number in range(waiting, index + 1))
                     waiting = index + 1
 
-    def misfit(self, count: int) -> str | None:
-        """What is wrong, if the footage has so many frames from `first` on. One row astray shifts every later one."""
+    def length_mismatch(self, count: int) -> str | None:
+        """A message if the truth does not fit footage that has `count` frames from `first` on, or else None."""
         wanted = self.length
         if self.extent == "withheld" or (wanted - self.stride < count <= wanted):
             return None
@@ -142,7 +142,7 @@ class Sequence:
         return f"{self.file} has {len(self.truth)} rows for {count} frames{advice}"
 
     def frames_at(self, indices: Iterable[int]) -> Generator[Frame]:
-        """A frame that is damaged comes without pictures."""
+        """The frames with these numbers. A damaged frame has no images."""
         with self.open() as reader:
             frame, asked = None, 0
             for index in indices:

@@ -44,7 +44,7 @@ def fly(count: int = FRAMES) -> Iterator[tuple[Pixels, Box]]:
 
 def _drive(x: float, speed: float) -> tuple[float, float, float]:
     x, y, heading = scenery.road(x, math.copysign(scenery.LANE, speed))
-    return x, y, heading + math.pi * (speed < 0)
+    return x, y, heading + math.pi if speed < 0 else heading
 
 
 def _camera(time: float) -> Floats:

@@ -7,18 +7,18 @@ import numpy as np
 
 from pitviper.geometry import Flags, Floats, iou
 
-OVERLAP_THRESHOLDS = np.linspace(0, 1, 21)
+IOU_THRESHOLDS = np.linspace(0, 1, 21)
 PRECISION_PIXELS = 20
 DRAWS = 2000
-RIGHT = 0.5
-"""A box is right if it overlaps the truth by more."""
+CORRECT_IOU = 0.5
+"""A box counts as correct if its IoU with the truth is over this."""
 
 
 class Accuracy(NamedTuple):
     precision: float
     """The share of frames whose centre is within 20 pixels of the truth's."""
     success: float
-    """The area under the curve of the share of frames whose overlap passes a threshold. At best 20/21."""
+    """The area under the curve of the share of frames whose IoU passes a threshold. At best 20/21."""
 
 
 def centre_offsets(boxes: Floats, truth: Floats) -> Floats:
@@ -26,8 +26,8 @@ def centre_offsets(boxes: Floats, truth: Floats) -> Floats:
     return np.asarray((boxes[:, :2] + boxes[:, 2:] / 2) - (truth[:, :2] + truth[:, 2:] / 2))
 
 
-def scored_overlap(boxes: Floats, truth: Floats) -> Floats:
-    """(N,) from 0 to 1, also where either is no box."""
+def scored_iou(boxes: Floats, truth: Floats) -> Floats:
+    """(N,) IoU, which is 0 where either box is missing."""
     with np.errstate(all="ignore"):
         return np.nan_to_num(iou(boxes, truth)).clip(0, 1)
 
@@ -37,7 +37,7 @@ def accuracy(boxes: Floats, truth: Floats) -> Accuracy:
     present = np.isfinite(truth).all(1)
     boxes, truth = boxes[present], truth[present]
     errors = np.hypot(*centre_offsets(boxes, truth).T)
-    passed = scored_overlap(boxes, truth)[:, None] > OVERLAP_THRESHOLDS
+    passed = scored_iou(boxes, truth)[:, None] > IOU_THRESHOLDS
     return Accuracy(float((errors <= PRECISION_PIXELS).mean()), float(passed.mean()))
 
 
@@ -47,7 +47,7 @@ def mean_accuracy(scores: Iterable[Accuracy]) -> Accuracy:
 
 
 def resamples(count: int) -> Floats:
-    """(DRAWS, count) times that each sequence is drawn, for the bootstrap. Always the same."""
+    """(DRAWS, count) how often each sequence is taken in each draw of the bootstrap. The seed is fixed."""
     drawn = np.random.default_rng(0).integers(count, size=(DRAWS, count)) + count * np.arange(DRAWS)[:, None]
     return np.bincount(drawn.ravel(), minlength=DRAWS * count).reshape(DRAWS, count).astype(np.float64)
 

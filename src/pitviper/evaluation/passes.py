@@ -14,8 +14,8 @@ from pitviper.geometry import Floats, Pixels, iou
 from pitviper.media.frame import Frame
 
 
-class Follower(Protocol):
-    """`Tracker`, or a peer dressed as one."""
+class TrackerLike(Protocol):
+    """`Tracker`, or another tracker with the same two methods."""
 
     def init(self, frame: Frame | Pixels, box: Iterable[float]) -> object: ...
 
@@ -28,14 +28,14 @@ class Pass(NamedTuple):
     """One for each frame after the first."""
     seconds: float
     """Spent in `update`: from frame array to box."""
-    overlaps: Floats
-    """Of each result with the truth; NaN where the target is absent."""
+    ious: Floats
+    """The IoU of each result with the truth; NaN where the target is absent."""
 
 
 def start_frames(truth: Floats, count: int) -> list[int]:
     """Up to `count` labelled frames, from the first, spread evenly through the sequence.
 
-    One slip can decide a pass, so tune on the mean over several.
+    One failure can decide a pass, so tune on the mean over several starts.
     """
     labelled = np.flatnonzero(np.isfinite(truth[:-1]).all(1))
     if not len(labelled):
@@ -43,7 +43,7 @@ def start_frames(truth: Floats, count: int) -> list[int]:
     return sorted({int(labelled[len(labelled) * share // count]) for share in range(count)})
 
 
-def one_pass(tracker: Follower, frames: Sequence[Frame | Pixels], truth: Floats, start: int = 0) -> Pass:
+def one_pass(tracker: TrackerLike, frames: Sequence[Frame | Pixels], truth: Floats, start: int = 0) -> Pass:
     """Track from frame `start` to the end. The first frame counts, with the truth as its box."""
     tracker.init(frames[start], truth[start].tolist())
     began = time.perf_counter()

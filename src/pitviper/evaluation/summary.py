@@ -8,10 +8,9 @@ from pydantic import BaseModel
 
 from pitviper.datasets.benchmarks import Benchmark
 from pitviper.errors import counted_as
-from pitviper.evaluation import curves
-from pitviper.evaluation.conventions import Convention
-from pitviper.evaluation.metrics import OVERLAP_THRESHOLDS, interval, resamples
-from pitviper.evaluation.scoring import Scored, Tally
+from pitviper.evaluation.conventions import NORMALISED_LIMIT, NORMALISED_THRESHOLDS, Convention, pixel_thresholds
+from pitviper.evaluation.metrics import IOU_THRESHOLDS, interval, resamples
+from pitviper.evaluation.scoring import Scored, SequenceScores
 from pitviper.geometry import Floats
 
 FORMAT = 1
@@ -19,32 +18,32 @@ ENOUGH = 10
 """With fewer sequences, intervals are too narrow to tell a real difference by."""
 
 
-class Figure(BaseModel):
+class Measure(BaseModel):
     value: float
     interval: tuple[float, float]
-    """95%, by drawing sequences."""
+    """The 95% bootstrap interval over sequences."""
     behind: tuple[float, float]
     """The same for how far the tracker lies behind the best one, with both on the same draws."""
 
     @property
-    def level_with_best(self) -> bool:
+    def tied_with_best(self) -> bool:
         return self.behind[0] <= 0
 
 
-class Standing(BaseModel):
+class TrackerScores(BaseModel):
     """One tracker on some sequences."""
 
-    measures: dict[str, Figure]
+    measures: dict[str, Measure]
     curves: dict[str, list[float]]
     fps: float | None
 
 
 class Subset(BaseModel):
     sequences: list[str]
-    trackers: dict[str, Standing]
+    trackers: dict[str, TrackerScores]
 
 
-class Outcome(BaseModel):
+class SequenceResult(BaseModel):
     """One tracker on one sequence."""
 
     precision: float
@@ -53,13 +52,13 @@ class Outcome(BaseModel):
     fps: float | None
     slip_frame: int
     slip_frames: int
-    """The longest stretch off the target: where it starts, and its length. See `scoring.Slip`."""
+    """The longest stretch off the target: where it starts, and its length. See `scoring.Failure`."""
 
 
-class Entry(BaseModel):
+class TrackerResults(BaseModel):
     score_thresholds: list[float] | None
-    """Of the long-term curves. None if the tracker gave no scores."""
-    sequences: dict[str, Outcome]
+    """The thresholds of the long-term curves. None if the tracker gave no scores."""
+    sequences: dict[str, SequenceResult]
 
 
 class Lead(BaseModel):
@@ -82,12 +81,12 @@ class Summary(BaseModel):
     """What the benchmark's papers call each measure."""
     thresholds: dict[str, list[float]]
     warnings: list[str]
-    trackers: dict[str, Entry]
+    trackers: dict[str, TrackerResults]
     """The most successful first."""
     overall: Subset
     attributes: dict[str, Subset]
     leads: list[Lead] = []
-    """Of every pair."""
+    """One for every pair of trackers."""
 
     @property
     def enough(self) -> bool:
@@ -104,7 +103,7 @@ class Summary(BaseModel):
 
 def summarise(benchmark: Benchmark, scored: dict[str, Scored], convention: Convention, warnings: list[str]) -> Summary:
     sequences, names = benchmark.sequences, [one.name for one in benchmark.sequences]
-    ranked = dict(sorted(scored.items(), key=lambda item: -_values(item[1].tally, convention)["success"]))
+    ranked = dict(sorted(scored.items(), key=lambda item: -_values(item[1].per_sequence, convention)["success"]))
     members = {
         name: [index for index, one in enumerate(sequences) if name in one.attributes] for name in benchmark.attributes
     }
@@ -115,26 +114,26 @@ def summarise(benchmark: Benchmark, scored: dict[str, Scored], convention: Conve
         rule=convention.summary,
         labels=_labels(convention, any(one.thermal_truth is not None for one in sequences)),
         thresholds={
-            "precision": curves.pixel_thresholds(convention).tolist(),
-            "normalised_precision": curves.NORMALISED_THRESHOLDS.tolist(),
-            "success": OVERLAP_THRESHOLDS.tolist(),
+            "precision": pixel_thresholds(convention).tolist(),
+            "normalised_precision": NORMALISED_THRESHOLDS.tolist(),
+            "success": IOU_THRESHOLDS.tolist(),
         },
         warnings=warnings,
-        trackers={name: _entry(one, names, convention) for name, one in ranked.items()},
+        trackers={name: _tracker_results(one, names, convention) for name, one in ranked.items()},
         overall=_subset(ranked, names, list(range(len(names))), convention),
         attributes={name: _subset(ranked, names, indices, convention) for name, indices in members.items()},
         leads=_leads(ranked, len(names), convention),
     )
 
 
-def _choices(count: int) -> Floats:
-    """Every sequence once, and then the draws."""
+def _draws(count: int) -> Floats:
+    """(1 + DRAWS, count) weights: first every sequence once, then the bootstrap's draws."""
     return np.vstack([np.ones(count), resamples(count)])
 
 
 def _leads(ranked: dict[str, Scored], count: int, rule: Convention) -> list[Lead]:
-    choices = _choices(count)
-    success = {name: one.tally.measures(choices, rule)["success"] for name, one in ranked.items()}
+    draws = _draws(count)
+    success = {name: one.per_sequence.measures(draws, rule)["success"] for name, one in ranked.items()}
     gaps = ((ahead, behind, success[ahead] - success[behind]) for ahead, behind in combinations(ranked, 2))
     return [Lead(ahead=ahead, behind=behind, value=gap[0], interval=interval(gap[1:])) for ahead, behind, gap in gaps]
 
@@ -143,7 +142,7 @@ def _labels(convention: Convention, two_truths: bool) -> dict[str, str]:
     maximum = convention.both_truths and two_truths
     return {
         "precision": f"{'MPR' if maximum else 'precision'}@{convention.pixels}",
-        "normalised_precision": f"norm. precision@{curves.NORMALISED_LIMIT}",
+        "normalised_precision": f"norm. precision@{NORMALISED_LIMIT}",
         "success": "AO" if convention.area == "exact" else "MSR" if maximum else "success",
         "success_50": "SR@0.5",
         "success_75": "SR@0.75",
@@ -153,33 +152,33 @@ def _labels(convention: Convention, two_truths: bool) -> dict[str, str]:
     }
 
 
-def _values(tally: Tally, rule: Convention) -> dict[str, float]:
-    return {name: float(row[0]) for name, row in tally.measures(np.ones((1, len(tally.frames))), rule).items()}
+def _values(scores: SequenceScores, rule: Convention) -> dict[str, float]:
+    return {name: float(row[0]) for name, row in scores.measures(np.ones((1, len(scores.frames))), rule).items()}
 
 
-def _entry(scored: Scored, names: list[str], rule: Convention) -> Entry:
-    outcomes = {}
-    for index, (name, slip) in enumerate(zip(names, scored.slips, strict=True)):
-        alone = scored.tally.only([index])
-        outcomes[name] = Outcome(**_values(alone, rule), fps=alone.fps, slip_frame=slip.frame, slip_frames=slip.frames)
-    return Entry(score_thresholds=None if scored.levels is None else scored.levels.tolist(), sequences=outcomes)
+def _tracker_results(scored: Scored, names: list[str], rule: Convention) -> TrackerResults:
+    results = {}
+    for index, (name, (start, length)) in enumerate(zip(names, scored.failures, strict=True)):
+        alone = scored.per_sequence.only([index])
+        results[name] = SequenceResult(**_values(alone, rule), fps=alone.fps, slip_frame=start, slip_frames=length)
+    return TrackerResults(score_thresholds=None if scored.levels is None else scored.levels.tolist(), sequences=results)
 
 
 def _subset(scored: dict[str, Scored], names: list[str], members: list[int], rule: Convention) -> Subset:
-    tallies = {name: one.tally.only(members) for name, one in scored.items()}
-    choices = _choices(len(members))
-    measures = {name: tally.measures(choices, rule) for name, tally in tallies.items()}
+    chosen = {name: one.per_sequence.only(members) for name, one in scored.items()}
+    draws = _draws(len(members))
+    measures = {name: scores.measures(draws, rule) for name, scores in chosen.items()}
 
-    def figure(name: str, measure: str) -> Figure:
+    def measured(name: str, measure: str) -> Measure:
         own, best = measures[name][measure], max((one[measure] for one in measures.values()), key=lambda row: row[0])
-        return Figure(value=own[0], interval=interval(own[1:]), behind=interval((best - own)[1:]))
+        return Measure(value=own[0], interval=interval(own[1:]), behind=interval((best - own)[1:]))
 
-    standings = {
-        name: Standing(
-            measures={measure: figure(name, measure) for measure in measures[name]},
-            curves={kind: curve[0].tolist() for kind, curve in tally.curves(choices[:1], rule).items()},
-            fps=tally.fps,
+    trackers = {
+        name: TrackerScores(
+            measures={measure: measured(name, measure) for measure in measures[name]},
+            curves={kind: curve[0].tolist() for kind, curve in scores.curves(draws[:1], rule).items()},
+            fps=scores.fps,
         )
-        for name, tally in tallies.items()
+        for name, scores in chosen.items()
     }
-    return Subset(sequences=[names[index] for index in members], trackers=standings)
+    return Subset(sequences=[names[index] for index in members], trackers=trackers)

@@ -22,7 +22,7 @@ class Done(NamedTuple):
     name: str
     warnings: list[str]
     failure: str | None = None
-    """A bad sequence does not stop the others."""
+    """Why the sequence could not be tracked. It does not stop the others."""
 
 
 def shard(sequences: list[Sequence], index: int, count: int) -> list[Sequence]:
@@ -36,9 +36,9 @@ def work(jobs: list[Job], workers: int) -> Generator[Done]:
         yield from map(_attempt, jobs)
         return
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _follow_parent) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _exit_with_parent) as pool:
         try:
-            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C is told only once
+            handler = signal.signal(signal.SIGINT, signal.SIG_IGN)  # inherited, so that Ctrl-C is reported only once
             futures = [pool.submit(_attempt, job) for job in jobs]
             signal.signal(signal.SIGINT, handler)
             yield from (future.result() for future in as_completed(futures))
@@ -57,7 +57,7 @@ def _attempt(job: Job) -> Done:
         return Done(job[1].name, [], str(error))
 
 
-def _follow_parent() -> None:
+def _exit_with_parent() -> None:
     """A worker ends with its parent, however that one ends."""
 
     def wait() -> None:

@@ -18,7 +18,7 @@ from pitviper.geometry import Floats, ImageArray
 from pitviper.media.frame import check_size, warn_of_counts
 
 ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-"""For `av.open`: drones write tags that are not UTF-8. From version 19 on, PyAV bears them and has no such argument."""
+"""For `av.open`: drones write tags that are not UTF-8. PyAV 19 accepts them, and has no such argument."""
 STILL_CODECS = "mjpeg", "png", "bmp", "webp"
 RESERVED_MATRIX = 3
 """Some encoders write it for "unknown"."""
@@ -39,7 +39,7 @@ LUT_SIZE = 52
 
 
 def main_stream(container: InputContainer) -> av.VideoStream:
-    """The film, and not a cover or a thumbnail. Of several films, the default one, or else the largest."""
+    """The video stream that is not a cover or a thumbnail. Of several, the default one, or else the largest."""
 
     def rank(stream: av.VideoStream) -> tuple[bool, bool, bool, int]:
         codec, flags = stream.codec_context, stream.disposition

@@ -70,7 +70,7 @@ def _open_image(path: Path) -> Iterator[ImageFile.ImageFile]:
 
 
 def image_size(path: Path, verify: bool) -> tuple[int, int]:
-    """As it is shown. Only with `verify` is more than the header read."""
+    """Width and height after EXIF rotation. Only the header is read, unless `verify` is set."""
     if is_tiff(path):
         with _open_tiff(path) as tiff:
             return size_of(tiff.frame(0)) if verify else tiff.size
@@ -128,7 +128,7 @@ def load_image(path: Path) -> Pixels:
 
 
 def load_reduced(path: Path, most: int) -> tuple[Pixels, int]:
-    """`load_image`, and how many times smaller: up to `most`, where the format is then quicker to decode."""
+    """The image, reduced up to `most` times if that makes it quicker to decode, and the factor used."""
     if is_tiff(path):
         return load_image(path), 1
     with _open_image(path) as stored:
@@ -137,7 +137,7 @@ def load_reduced(path: Path, most: int) -> tuple[Pixels, int]:
         return _as_visible(_as_array(stored)), round(width / drafted[1][2]) if drafted else 1
 
 
-def load_heat(path: Path) -> ImageArray:
+def load_thermal(path: Path) -> ImageArray:
     """A thermal picture, with all the depth that it was stored in."""
     return _as_thermal(_load(path, thermal=True), path)
 
@@ -146,7 +146,7 @@ class _Images:
     """Pictures without times of their own. `timed` says that a frame rate was given."""
 
     skipped: frozenset[int] = frozenset()
-    """None is: an image that cannot be read is an error, which names the file to mend."""
+    """Always empty: an image that cannot be read is an error, which names the file."""
 
     def __init__(self, path: Path, count: int, fps: float | None) -> None:
         self.path, self.count = path, count

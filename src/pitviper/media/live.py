@@ -1,5 +1,7 @@
-"""A stream or a camera. A thread decodes all that arrives, and keeps only the newest picture."""
+"""A stream or a camera, and its address. A thread decodes all that arrives, and keeps only the newest picture."""
 
+import re
+import sys
 import threading
 import time
 import weakref
@@ -11,9 +13,62 @@ from typing import NamedTuple
 import av
 
 from pitviper.errors import InputError, warn
-from pitviper.media.addresses import Address
 from pitviper.media.decoded import ANY_METADATA, Converter, main_stream
 from pitviper.media.frame import DEFAULT_FPS, Picture
+
+SCHEMES = "rtsp", "rtsps", "udp", "rtp", "srt", "tcp", "rtmp", "rtmps", "http", "https"
+URL = r"([a-zA-Z][a-zA-Z0-9+]+):/+"
+"""One slash is enough: a URL that passes through a path loses the other."""
+CAMERA = r"camera:(.+)|/dev/video([0-9]+)"
+LOW_LATENCY = {"analyzeduration": "500000", "flags": "low_delay", "rtsp_flags": "prefer_tcp", "overrun_nonfatal": "1"}
+
+
+class Address(NamedTuple):
+    """What FFmpeg opens."""
+
+    target: str
+    format: str | None
+    options: dict[str, str]
+    shown: str
+    """The address without any password, for messages."""
+
+    def __repr__(self) -> str:
+        return self.shown
+
+
+def live_address(source: object) -> Address | None:
+    """None for a file or a folder."""
+    text = str(source)
+    if camera := re.fullmatch(CAMERA, text, re.IGNORECASE):
+        return _camera(camera[1] or camera[2], text)
+    if not (url := re.match(URL, text)):
+        return None
+    if url[1].lower() not in SCHEMES:
+        raise InputError(f"a stream's URL must start with one of {', '.join(SCHEMES)}, not {url[1]}")
+    return Address(f"{url[1].lower()}://{text[url.end() :]}", None, LOW_LATENCY, _host_only(url[1], text[url.end() :]))
+
+
+def _camera(name: str, shown: str) -> Address:
+    if sys.platform == "darwin":
+        return Address(f"{name}:none", "avfoundation", {"framerate": "30"}, shown)
+    if sys.platform == "win32":
+        return Address(f"video={name}", "dshow", {}, shown)
+    return Address(f"/dev/video{name}" if name.isdigit() else name, "v4l2", {}, shown)
+
+
+def without_secrets(text: str) -> str:
+    """Each URL cut to its host and port. Cameras take passwords in the path and the query too."""
+    pattern = rf"\b({'|'.join(SCHEMES)}):/+(.*@\S*|\S*)"
+    text = re.sub(pattern, lambda url: _host_only(url[1], url[2]), text, flags=re.IGNORECASE)
+    return re.sub(r"(?<![^\s/])[^\s:/\\]+:[^\s/\\]+@", "...@", text)  # a mistyped URL's user and password
+
+
+def _host_only(scheme: str, rest: str) -> str:
+    """A password may hold any letter, so after a stray @ nothing is known to be the host."""
+    authority, *tail = re.split("[/?#]", rest, maxsplit=1)
+    host = re.match(r"[\w.:\[\]-]*", "" if "@" in "".join(tail) else authority.rpartition("@")[2])
+    return f"{scheme}://{host[0] if host and host[0] else '...'}"
+
 
 STALL = 3.0
 """Seconds of silence after which a connection is given up, and a new one tried."""
@@ -38,19 +93,19 @@ class _Receiver(threading.Thread):
         self._address, self._timeout = address, timeout
         self.changed, self.stopped = threading.Condition(), threading.Event()
         self.newest: _Arrival | None = None
-        self.fps, self.heard, self.trouble = DEFAULT_FPS, time.monotonic(), "nothing was sent"
-        self.hopeless = False
+        self.fps, self.last_arrival, self.last_error = DEFAULT_FPS, time.monotonic(), "nothing was sent"
+        self.gave_up = False
 
     def run(self) -> None:
-        while not self.stopped.is_set() and not self.hopeless:
+        while not self.stopped.is_set() and not self.gave_up:
             try:
                 self._receive()
             except av.FFmpegError as error:  # its text holds the URL, with any password
-                self.trouble = "nothing was sent" if isinstance(error, av.ExitError) else str(error.strerror)
+                self.last_error = "nothing was sent" if isinstance(error, av.ExitError) else str(error.strerror)
                 refused = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
-                self.hopeless = self.newest is None and (refused or self._address.format is not None)
+                self.gave_up = self.newest is None and (refused or self._address.format is not None)
             except (ValueError, IndexError):
-                self.trouble = "it holds no video that can be decoded"
+                self.last_error = "it holds no video that can be decoded"
             self.stopped.wait(RETRY)
 
     def _receive(self) -> None:
@@ -58,34 +113,34 @@ class _Receiver(threading.Thread):
         with av.open(target, "r", kind, options, timeout=(self._timeout, STALL), **ANY_METADATA) as container:
             stream, offset = main_stream(container), None
             if target.startswith("http") and (container.duration or (container.size or 0) > 0):
-                self.trouble, self.hopeless = "it is a recording: download it first", True
+                self.last_error, self.gave_up = "it is a recording: download it first", True
                 return
             self.fps = float(stream.guessed_rate or DEFAULT_FPS)
             for packet in container.demux(stream):
-                stale = offset is not None and time.monotonic() - self.heard > 0.9 * STALL  # let go at a time-out
+                stale = offset is not None and time.monotonic() - self.last_arrival > 0.9 * STALL
                 if self.stopped.is_set() or stale:
                     return
                 with suppress(av.InvalidDataError):  # a lost packet; the next keyframe mends the picture
                     for picture in stream.decode(packet):
                         picture.pts = None if container.format.name in UNTIMED else picture.pts
                         offset = self._keep(picture, offset, stream.sample_aspect_ratio)
-        self.trouble = "the stream ended"
+        self.last_error = "the stream ended"
 
     def _keep(self, picture: av.VideoFrame, offset: float | None, pixel_aspect: Fraction | None) -> float:
         """Returns how far our clock is ahead of the stream's."""
-        self.heard, last = time.monotonic(), self.newest
-        own = self.heard if picture.pts is None else picture.time
-        if offset is None or abs(own + offset - self.heard) > DRIFT:
-            offset = self.heard - own
-        moment = max(own + offset, last.time + 1e-4) if last else own + offset
+        self.last_arrival, last = time.monotonic(), self.newest
+        own = self.last_arrival if picture.pts is None else picture.time
+        if offset is None or abs(own + offset - self.last_arrival) > DRIFT:
+            offset = self.last_arrival - own
+        timestamp = max(own + offset, last.time + 1e-4) if last else own + offset
         with self.changed:
-            self.newest = _Arrival(picture, last.number + 1 if last else 0, moment, pixel_aspect)
+            self.newest = _Arrival(picture, last.number + 1 if last else 0, timestamp, pixel_aspect)
             self.changed.notify_all()
         return offset
 
 
 class LiveStream:
-    """Frames are numbered as they arrive, from the first one taken, so a gap is of frames that were dropped.
+    """Frames are numbered as they arrive, from the first one taken, so a gap means that frames were dropped.
 
     Args:
         address: What to open.
@@ -114,25 +169,25 @@ class LiveStream:
     def latest(self, seconds: float) -> Picture | None:
         """The newest picture, as a thermal one, if it is no older than this. It does not wait."""
         arrival = self._receiver.newest
-        if arrival is None or time.monotonic() - self._receiver.heard > seconds:
+        if arrival is None or time.monotonic() - self._receiver.last_arrival > seconds:
             return None
         convert = Converter(self._name, arrival.picture, arrival.pixel_aspect, thermal=True)
         return Picture(convert(arrival.picture), arrival.number, arrival.time)
 
     def _wait(self, after: int) -> _Arrival | None:
-        """For a picture with a higher number. None once closed."""
-        receiver, told = self._receiver, after < 0
+        """Wait for a picture whose number is above `after`. Returns None once the stream is closed."""
+        receiver, warned = self._receiver, after < 0
         with receiver.changed:
             while not receiver.stopped.is_set():
                 if receiver.newest and receiver.newest.number > after:
                     return receiver.newest
-                silence = time.monotonic() - receiver.heard
-                if receiver.hopeless or silence > self._timeout:
+                silence = time.monotonic() - receiver.last_arrival
+                if receiver.gave_up or silence > self._timeout:
                     self.close()
-                    waited = "" if receiver.hopeless else f" for {self._timeout:g} s"
-                    raise InputError(f"no picture came from {self._name}{waited}: {receiver.trouble}")
-                if silence > STALL and not told:
-                    told = True
+                    waited = "" if receiver.gave_up else f" for {self._timeout:g} s"
+                    raise InputError(f"no picture came from {self._name}{waited}: {receiver.last_error}")
+                if silence > STALL and not warned:
+                    warned = True
                     warn(f"{self._name} has gone silent; connecting again, for up to {self._timeout:g} s")
                 receiver.changed.wait(0.05)
         return None

@@ -16,10 +16,10 @@ from pitviper.media.video import VideoFile
 Stream = ImageFolder | ImageStack | VideoFile
 Split = Literal["thermal-left", "thermal-right"]
 
-REACH = 1.5
+MAX_GAP = 1.5
 """In frames of the slower stream. A thermal picture further than this from a visible one is not its partner."""
 RATE_HINT = "give their frame rate, as fps or thermal-fps"
-LIVE_REACH = 0.5
+MAX_LIVE_AGE = 0.5
 """Seconds after which a live thermal picture is too old to use."""
 LENGTH_SLACK = 0.5
 """Seconds by which two cameras that were started and stopped together may differ."""
@@ -74,16 +74,16 @@ class Paired:
             one.count or round(seconds * one.fps)
             for one, seconds in ((visible, visible.seconds), (thermal, thermal.seconds))
         ]
-        if offset is None and abs(counts[0] - counts[1]) <= 1 and apart > 2 * self._reach():
+        if offset is None and abs(counts[0] - counts[1]) <= 1 and apart > 2 * self._max_gap():
             raise InputError(
                 f"both streams have {counts[0]} frames, but {lengths}, so they would drift apart: "
                 "give the true frame rate, or a thermal offset of 0 if both are right"
             )
-        if offset is None and apart > LENGTH_SLACK + self._reach():
+        if offset is None and apart > LENGTH_SLACK + self._max_gap():
             warn(f"{lengths}; they are taken to start together, or give a thermal offset (--thermal-offset)")
 
-    def _reach(self) -> float:
-        return REACH / min(self._visible.fps, self._thermal.fps)
+    def _max_gap(self) -> float:
+        return MAX_GAP / min(self._visible.fps, self._thermal.fps)
 
     def frames(self, start: int) -> Generator[Frame]:
         with closing(self._visible.pictures(start, False)) as visible:
@@ -108,7 +108,7 @@ class Paired:
             raise InputError(uneven.format("thermal"))
 
     def _in_time(self, visible: Iterator[Picture], thermal: Iterator[Picture]) -> Generator[Frame]:
-        nearest, following, told = None, next(thermal, None), False
+        nearest, following, warned = None, next(thermal, None), False
 
         def gap(picture: Picture | None, time: float) -> float:
             return math.inf if picture is None else abs(picture.time + self._offset - time)
@@ -116,14 +116,14 @@ class Paired:
         for pixels, index, time in visible:
             while following and gap(following, time) <= gap(nearest, time):
                 nearest, following = following, next(thermal, None)
-            partner = nearest.pixels if nearest and gap(nearest, time) <= self._reach() else None
-            if partner is None and not told:
+            partner = nearest.pixels if nearest and gap(nearest, time) <= self._max_gap() else None
+            if partner is None and not warned:
                 cause = (
                     "has ended" if not following else "has a gap" if nearest and nearest.number else "has not started"
                 )
                 hint = ", so in the dark, give the box once it has" if cause == "has not started" else ""
                 warn(f"at {time:.2f} s the thermal stream {cause}; the visible one goes on alone{hint}")
-            told = partner is None
+            warned = partner is None
             yield Frame(image=pixels, thermal=partner, index=index, time=time)
 
 
@@ -134,10 +134,10 @@ class LivePair(NamedTuple):
     thermal: LiveStream
 
     def frames(self, start: int) -> Generator[Frame]:
-        told = False
+        warned = False
         for pixels, index, time in self.visible.pictures(start, False):
-            partner = self.thermal.latest(LIVE_REACH)
-            if partner is None and not told:
+            partner = self.thermal.latest(MAX_LIVE_AGE)
+            if partner is None and not warned:
                 warn(f"at {time:.2f} s the thermal stream has gone silent; the visible one goes on alone")
-            told = partner is None
+            warned = partner is None
             yield Frame(image=pixels, thermal=partner.pixels if partner else None, index=index, time=time)

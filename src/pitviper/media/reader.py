@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Literal, Self, get_args
 
 from pitviper.errors import InputError, counted_as, listed, warn
-from pitviper.media.addresses import live_address
 from pitviper.media.frame import Frame
 from pitviper.media.images import ImageFolder, ImageStack, is_tiff
-from pitviper.media.live import LiveStream
+from pitviper.media.live import LiveStream, live_address
 from pitviper.media.pairing import LivePair, Paired, Single, Split, Stream
 from pitviper.media.video import VideoFile
 

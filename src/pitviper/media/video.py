@@ -34,7 +34,7 @@ MKV_OVERHEAD = 64
 FLIR_SIGNATURES = b"FFF\0", b"AFF\0"
 
 
-class _Stamps(NamedTuple):
+class _Timestamps(NamedTuple):
     """Rising presentation times, in the stream's ticks."""
 
     frames: list[int]
@@ -48,7 +48,7 @@ class _Decoded(NamedTuple):
     packets: int
     """Sent to the decoder since the last picture."""
     refused: int
-    """Of those."""
+    """How many of those the decoder rejected."""
     missed: bool
     """A packet that was due before this picture gave none."""
     near_damage: bool
@@ -111,7 +111,7 @@ class VideoFile:
     def index_at(self, time: float) -> int:
         if self._retimed and (index := even_index(time, self.fps)) < (self.count or 0):
             return index
-        if stamps := self._stamps:
+        if stamps := self._timestamps:
             if self._retimed:
                 return min(even_index(time, self.fps), len(stamps.frames))
             return bisect_left(stamps.frames, stamps.frames[0] + (time - TIME_SLACK) / stamps.tick)
@@ -154,12 +154,12 @@ class VideoFile:
 
     def _origin(self, index: int, first: av.VideoFrame) -> float:
         """The time of frame 0 on the stream's clock, from the first picture that can be decoded."""
-        if index and (stamps := self._stamps):
+        if index and (stamps := self._timestamps):
             return stamps.frames[0] * stamps.tick
         return first.time - index / self.fps
 
     def _numbered(self, start: int) -> Iterator[tuple[int, av.VideoFrame | None]]:
-        """With several frames in the decoder at once, one that is damaged takes others with it. Then do them singly."""
+        """With frame threading, a damaged frame takes others with it. After an error, go on with slice threading."""
         given = -1
         if self._threads == "AUTO":
             try:
@@ -171,7 +171,7 @@ class VideoFile:
         yield from (one for one in self._from(max(start, given + 1)) if one[0] > given)
 
     def _from(self, start: int) -> Iterator[tuple[int, av.VideoFrame | None]]:
-        if start > NEAR and (stamps := self._stamps):
+        if start > NEAR and (stamps := self._timestamps):
             wanted = stamps.frames[min(start, len(stamps.frames) - 1)]
             keys = stamps.keys[: max(1, bisect_right(stamps.keys, wanted))]
             for key in reversed(keys[-2:]):  # the nearest may be damaged
@@ -181,13 +181,13 @@ class VideoFile:
                     landed = next(decoded)
                     if landed.picture and (landed.picture.pts or 0) <= wanted:
                         yield self._first
-                        yield from self._by_stamps(chain([landed], decoded), stamps, start)
+                        yield from self._by_timestamps(chain([landed], decoded), stamps, start)
                         return
         with self._open() as container:
             yield from self._counted(container, self._threads)
 
-    def _by_stamps(
-        self, decoded: Iterator[_Decoded], stamps: _Stamps, start: int
+    def _by_timestamps(
+        self, decoded: Iterator[_Decoded], stamps: _Timestamps, start: int
     ) -> Iterator[tuple[int, av.VideoFrame | None]]:
         """After a lost keyframe, a picture may come too late for its place. It is skipped."""
         for picture, *_ in decoded:
@@ -198,15 +198,15 @@ class VideoFile:
             yield len(stamps.frames) - 1, None
 
     def _counted(self, container: InputContainer, threads: str) -> Iterator[tuple[int, av.VideoFrame | None]]:
-        """From the start. The list of timestamps takes long to read, so that waits until something is amiss."""
+        """Number the frames by counting from the start. The slow list of timestamps is read only after damage."""
         stream, decoded = main_stream(container), self._decoded(container, threads)
         index, last = -1, float((stream.start_time or 0) * (stream.time_base or 0)) - 1 / self._own_fps
         for one in decoded:
             picture = one.picture
             if picture is None and index < 0:
                 raise EOFError("none of its pictures can be decoded")
-            if (one.missed or one.near_damage) and (stamps := self._stamps):
-                yield from self._by_stamps(chain([one], decoded), stamps, index + 1)
+            if (one.missed or one.near_damage) and (stamps := self._timestamps):
+                yield from self._by_timestamps(chain([one], decoded), stamps, index + 1)
                 return
             if picture is None:
                 if one.refused:
@@ -228,7 +228,7 @@ class VideoFile:
             return next(self._counted(container, "SLICE"))
 
     @cached_property
-    def _stamps(self) -> _Stamps | None:
+    def _timestamps(self) -> _Timestamps | None:
         """Read without decoding. None where packets may not be frames, one for one: then only decoding is exact."""
         with self._open() as container, suppress(av.FFmpegError, EOFError):
             stream = main_stream(container)
@@ -250,11 +250,11 @@ class VideoFile:
             resumed = {pts for pts, _, damaged in packets if damaged}
             steps = (later - earlier for earlier, later in pairwise(frames) if later in resumed)
             if agree and max(steps, default=0) * tick * self._own_fps < 1.5:  # or else some packets are lost
-                return _Stamps(frames, keys, tick)
+                return _Timestamps(frames, keys, tick)
         return None
 
     def _decoded(self, container: InputContainer, threads: str, wanted: int | None = None) -> Iterator[_Decoded]:
-        """Decoded pictures. Before the stamp `wanted`, those that no other rests on may be left out.
+        """Decoded pictures. Before the timestamp `wanted`, non-reference pictures may be left out.
 
         FFmpeg ends quietly on a file that is cut short, so that is checked here.
         """
@@ -267,7 +267,7 @@ class VideoFile:
                 reached = max(reached, float((stamp + (packet.duration or 0)) * packet.time_base))
             if packet.stream.index != stream.index:
                 continue
-            # Not in HEVC, where a higher layer may rest on such a picture.
+            # Not in HEVC, where a higher layer may refer to such a picture.
             if wanted is not None and threads == "AUTO" and stream.codec_context.name == "h264":
                 stream.codec_context.skip_frame = "NONREF" if stamp is not None and stamp < wanted else "DEFAULT"
             if packet.size:
@@ -296,15 +296,15 @@ class VideoFile:
 
 
 def _packets(container: InputContainer) -> Iterator[tuple["av.Packet[av.stream.Stream]", bool]]:
-    """Those of all streams, each with whether the container shows signs of damage since the film's last packet."""
-    film, matroska = main_stream(container).index, "matroska" in container.format.name
+    """All streams' packets, each with whether the container shows signs of damage since the last video packet."""
+    video, matroska = main_stream(container).index, "matroska" in container.format.name
     end, damaged = math.inf, False
     for packet in container.demux():
         if matroska and packet.pos is not None:
             damaged |= packet.pos - end > MKV_OVERHEAD
             end = packet.pos + packet.size
         yield packet, damaged or packet.is_corrupt
-        if packet.stream.index == film:
+        if packet.stream.index == video:
             damaged = False
 
 

@@ -15,9 +15,9 @@ from matplotlib.figure import Figure
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, warn
 from pitviper.evaluation.scoring import CURVES, LONG_TERM_CURVES, OFF_TARGET, Scored
-from pitviper.evaluation.summary import Outcome, Summary
+from pitviper.evaluation.summary import SequenceResult, Summary
 from pitviper.records import write_record
-from pitviper.reports import exports, plots, strips, tables
+from pitviper.reports import plots, tables
 from pitviper.tables import read_text
 
 PAGE, DATA = "index.html", "scores.json"
@@ -27,9 +27,9 @@ WORST = 5
 GROUPS_A_PAGE = 5
 
 
-class Failure(NamedTuple):
+class WorstCase(NamedTuple):
     sequence: str
-    outcome: Outcome
+    outcome: SequenceResult
     picture: str | None
 
 
@@ -40,29 +40,33 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{taken[0]} is not of an earlier report, and would be replaced: choose another --report")
 
 
+def report_files(folder: Path) -> list[Path]:
+    """The files that an earlier report may have left in a folder."""
+    figures = [path for path in folder.glob("figures/*.pdf") if f"/Creator ({CREATOR})".encode() in path.read_bytes()]
+    return [*(folder / name for name in FILES), *figures]
+
+
 def write_report(folder: Path, summary: Summary, sequences: list[Sequence], scored: dict[str, Scored]) -> None:
-    """An earlier report in `folder` is replaced."""
+    """Write the page, the data files and the figures into an empty folder."""
     overall = tables.overall_table(summary, tables.main_measures(summary))
     attributes = tables.attribute_table(summary)
     write_record(folder / DATA, summary)
-    exports.write_csv(folder / "scores.csv", exports.score_rows(summary))
-    exports.write_csv(folder / "sequences.csv", exports.sequence_rows(summary))
-    exports.write_csv(folder / "leads.csv", exports.lead_rows(summary))
+    tables.write_csv(folder / "scores.csv", tables.score_rows(summary))
+    tables.write_csv(folder / "sequences.csv", tables.sequence_rows(summary))
+    tables.write_csv(folder / "leads.csv", tables.lead_rows(summary))
     for name, parts in (
         ("overall", [overall]),
         ("intervals", [overall]),
         ("attributes", attributes.split(GROUPS_A_PAGE)),
     ):
-        latex = "\n".join(exports.as_latex(part, summary, name == "intervals") for part in parts)
+        latex = "\n".join(tables.as_latex(part, summary, name == "intervals") for part in parts)
         (folder / f"{name}.tex").write_text(latex, encoding="utf-8")
 
     with matplotlib.rc_context(plots.SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         pictures = _Pictures(folder / "figures", summary, sequences, scored)
-        page = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True).get_template(
-            "page.html"
-        )
-        text = page.render(
+        templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True)
+        text = templates.get_template("page.html").render(
             summary=summary,
             overall=overall,
             long_term=tables.overall_table(summary, [*LONG_TERM_CURVES, "f_score"]),
@@ -78,14 +82,12 @@ def write_report(folder: Path, summary: Summary, sequences: list[Sequence], scor
 
 
 class _Pictures:
-    """Figures as addresses that hold their own data. Those with a name are saved as PDF too."""
+    """Figures as data URLs. Those with a name are saved as PDF too."""
 
     def __init__(self, folder: Path, summary: Summary, sequences: list[Sequence], scored: dict[str, Scored]) -> None:
         self._folder, self._summary, self._sequences, self._scored = folder, summary, sequences, scored
         self._places = {sequence.name: place for place, sequence in enumerate(sequences)}
         folder.mkdir(exist_ok=True)
-        for stale in (path for path in folder.glob("*.pdf") if f"/Creator ({CREATOR})".encode() in path.read_bytes()):
-            stale.unlink()
 
     def overall(self) -> dict[str, str]:
         figures = {kind: plots.curve_plot(self._summary, kind) for kind in CURVES}
@@ -101,19 +103,19 @@ class _Pictures:
 
     def strips(self) -> dict[str, str]:
         filmed, found = [one for one in self._sequences if one.has_footage and one.present.any()], {}
-        for one in strips.telling(self._summary, filmed) if filmed else ():
+        for one in plots.choose_sequences(self._summary, filmed) if filmed else ():
             boxes = {name: scored.boxes[self._places[one.name]] for name, scored in self._scored.items()}
-            if figure := _unless_unreadable(strips.strip, self._summary, one, boxes):
+            if figure := _unless_unreadable(plots.strip, self._summary, one, boxes):
                 found[one.name] = self._keep(figure, "jpeg", f"strip-{one.name}")
         return found
 
-    def worst(self, tracker: str) -> list[Failure]:
+    def worst(self, tracker: str) -> list[WorstCase]:
         outcomes, found = self._summary.trackers[tracker].sequences, []
         for name in sorted(outcomes, key=lambda name: outcomes[name].success)[:WORST]:
             one, boxes = self._sequences[self._places[name]], self._scored[tracker].boxes[self._places[name]]
             filmed = one.has_footage and one.present.any()
-            figure = _unless_unreadable(strips.snapshot, self._summary, one, tracker, boxes) if filmed else None
-            found.append(Failure(name, outcomes[name], self._keep(figure, "jpeg") if figure else None))
+            figure = _unless_unreadable(plots.snapshot, self._summary, one, tracker, boxes) if filmed else None
+            found.append(WorstCase(name, outcomes[name], self._keep(figure, "jpeg") if figure else None))
         return found
 
     def _keep(self, figure: Figure, kind: str, name: str | None = None) -> str:

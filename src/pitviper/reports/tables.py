@@ -1,8 +1,12 @@
-"""An evaluation's tables, apart from how they are written."""
+"""An evaluation's tables, as text, CSV and LaTeX. Names are escaped in each."""
 
+import csv
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from pitviper.evaluation.summary import ENOUGH, Figure, Standing, Subset, Summary
+from pitviper.evaluation.summary import ENOUGH, Measure, SequenceResult, Subset, Summary, TrackerScores
+from pitviper.tables import as_text_cell
 
 PLACES = 3
 
@@ -10,18 +14,18 @@ PLACES = 3
 class Cell(NamedTuple):
     text: str
     place: int | None = None
-    """From 1 to `PLACES`, among the trackers, but for the last. Scores that print alike share a place."""
+    """The rank, from 1 to `PLACES`. The last tracker has none, and scores that print alike share one."""
     note: str = ""
 
 
 class Table(NamedTuple):
     headings: list[str]
     groups: list[str]
-    """If any, each stands over an equal number of the headings."""
+    """Headings above the headings, if any. Each spans the same number of columns."""
     rows: dict[str, list[Cell]]
 
     def split(self, most: int) -> list["Table"]:
-        """Into tables of at most so many groups."""
+        """Split into tables of at most `most` groups each."""
         span, parts = len(self.headings) // len(self.groups), []
         for first in range(0, len(self.groups), most):
             own = slice(span * first, span * (first + most))
@@ -33,19 +37,19 @@ class Table(NamedTuple):
 def main_measures(summary: Summary) -> list[str]:
     got10k = ["success", "success_50", "success_75"]
     usual = got10k if summary.convention == "got10k" else ["precision", "normalised_precision", "success"]
-    return usual + ["f_score"] * summary.has_scores
+    return [*usual, "f_score"] if summary.has_scores else usual
 
 
 def overall_table(summary: Summary, measures: list[str]) -> Table:
-    def cells(standing: Standing) -> list[Cell]:
+    def cells(tracker: TrackerScores) -> list[Cell]:
         scores = [
-            _ranked(standing, summary.overall, measure)._replace(note=_note(standing.measures[measure], summary))
+            _ranked(tracker, summary.overall, measure)._replace(note=_note(tracker.measures[measure], summary))
             for measure in measures
         ]
-        return [*scores, Cell("-" if standing.fps is None else f"{standing.fps:.1f}")]
+        return [*scores, Cell("-" if tracker.fps is None else f"{tracker.fps:.1f}")]
 
     headings = [summary.labels[measure] for measure in measures] + ["frames/s"]
-    return Table(headings, [], {name: cells(standing) for name, standing in summary.overall.trackers.items()})
+    return Table(headings, [], {name: cells(tracker) for name, tracker in summary.overall.trackers.items()})
 
 
 def attribute_table(summary: Summary) -> Table:
@@ -59,17 +63,17 @@ def attribute_table(summary: Summary) -> Table:
     return Table(["prec.", "succ."] * len(subsets), groups, rows)
 
 
-def _ranked(standing: Standing, subset: Subset, measure: str) -> Cell:
-    value = round(standing.measures[measure].value, 3)
+def _ranked(tracker: TrackerScores, subset: Subset, measure: str) -> Cell:
+    value = round(tracker.measures[measure].value, 3)
     place = 1 + sum(round(other.measures[measure].value, 3) > value for other in subset.trackers.values())
     return Cell(f"{value:.3f}", place if place <= min(PLACES, len(subset.trackers) - 1) else None)
 
 
-def _note(figure: Figure, summary: Summary) -> str:
+def _note(score: Measure, summary: Summary) -> str:
     if len(summary.overall.sequences) < 2:
         return ""
-    level = figure.level_with_best and summary.enough and len(summary.trackers) > 1
-    return f"[{figure.interval[0]:.3f}, {figure.interval[1]:.3f}]{'*' * level}"
+    tied = score.tied_with_best and summary.enough and len(summary.trackers) > 1
+    return f"[{score.interval[0]:.3f}, {score.interval[1]:.3f}]" + ("*" if tied else "")
 
 
 def notes(summary: Summary) -> list[str]:
@@ -96,3 +100,68 @@ def as_text(summary: Summary) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return [summary.title, f"convention {summary.convention}: {summary.rule}", "", *lines, "", *notes(summary)]
+
+
+COLOURS = {1: "red", 2: "green!55!black", 3: "blue"}
+ESCAPES = str.maketrans(
+    {letter: "\\" + letter for letter in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}"}
+    | {chr(code): " " for code in (*range(32), 127)}
+)
+
+Row = Iterable[str | float | None]
+
+
+def score_rows(summary: Summary) -> Iterator[Row]:
+    yield "benchmark", "convention", "tracker", "attribute", "sequences", "measure", "value", "low", "high"
+    for attribute, subset in [("", summary.overall), *summary.attributes.items()]:
+        for name, tracker in subset.trackers.items():
+            start = summary.benchmark, summary.convention, name, attribute, len(subset.sequences)
+            yield from ((*start, key, one.value, *one.interval) for key, one in tracker.measures.items())
+            yield *start, "fps", tracker.fps, None, None
+
+
+def sequence_rows(summary: Summary) -> Iterator[Row]:
+    yield "tracker", "sequence", *SequenceResult.model_fields
+    for name, entry in summary.trackers.items():
+        yield from ((name, sequence, *one.model_dump().values()) for sequence, one in entry.sequences.items())
+
+
+def lead_rows(summary: Summary) -> Iterator[Row]:
+    yield "ahead", "behind", "success", "low", "high"
+    yield from ((one.ahead, one.behind, one.value, *one.interval) for one in summary.leads)
+
+
+def write_csv(path: Path, rows: Iterable[Row]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(
+            [as_text_cell(one) if isinstance(one, str) else one for one in row] for row in rows
+        )
+
+
+def as_latex(table: Table, summary: Summary, intervals: bool = False) -> str:
+    """A `tabular`, with the best three in red, green and blue; or else with intervals."""
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    def cell(one: Cell) -> str:
+        if intervals:
+            return rf"{one.text} {{\scriptsize {one.note}}}" if one.note else one.text
+        return rf"\textcolor{{{COLOURS[one.place]}}}{{\textbf{{{one.text}}}}}" if one.place else one.text
+
+    span = len(table.headings) // max(1, len(table.groups))
+    groups = [rf"\multicolumn{{{span}}}{{c}}{{{group.translate(ESCAPES)}}}" for group in table.groups]
+    lines = [
+        f"% {summary.title.translate(ESCAPES)}; convention {summary.convention}. Needs booktabs and xcolor.",
+        rf"\begin{{tabular}}{{l{'c' * len(table.headings)}}}",
+        r"\toprule",
+        *([line(["", *groups])] if groups else []),
+        line(["tracker", *table.headings]),
+        r"\midrule",
+        *(line([f"{{}}{name.translate(ESCAPES)}", *map(cell, cells)]) for name, cells in table.rows.items()),
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -20,7 +20,7 @@ from pitviper.geometry import GREY
 from pitviper.labels import formats
 from pitviper.labels.trackfile import write_track_file
 from pitviper.labels.tracks import Row, Tracks
-from pitviper.media.alignment import Alignment, Saved
+from pitviper.media.alignment import Alignment, AlignmentFile
 from pitviper.media.overlay import Mark
 from pitviper.media.panels import Panels
 from pitviper.media.reader import stored_scale
@@ -262,7 +262,7 @@ class _Writer:
     def _save_alignment(self, path: Path) -> bool:
         if (matrix := self._alignment.matrix) is not None:
             sizes = {"visible_size": self._alignment.visible_size, "thermal_size": self._alignment.thermal_size}
-            write_record(path, Saved.model_validate({"homography": matrix.tolist(), **sizes}))
+            write_record(path, AlignmentFile.model_validate({"homography": matrix.tolist(), **sizes}))
         return matrix is not None
 
     def _command(self, path: Path, aligned: Path) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError, warn
-from pitviper.evaluation.metrics import RIGHT, accuracy, fit_logistic, scored_overlap
+from pitviper.evaluation.metrics import CORRECT_IOU, accuracy, fit_logistic, scored_iou
 from pitviper.runtime.manifest import Calibration, read_manifest
 from pitviper.tracking.session import Model, Tracker
 
@@ -65,7 +65,7 @@ class Assessment:
         name = f"{sequence.name} ({len(self.successes) + 1})" if sequence.name in self.successes else sequence.name
         self.successes[name] = [accuracy(track[:, :4], truth[1:]).success for track in tracks]
         self._scores += tracks[-1, known, 4].tolist()
-        self._right += (scored_overlap(tracks[-1, known, :4], truth[1:][known]) > RIGHT).tolist()
+        self._right += (scored_iou(tracks[-1, known, :4], truth[1:][known]) > CORRECT_IOU).tolist()
 
     @property
     def means(self) -> list[float]:

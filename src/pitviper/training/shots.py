@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 import cv2
 import numpy as np
 
-from pitviper.datasets.checks import SMALLEST_SIDE
 from pitviper.datasets.sequences import Sequence
+from pitviper.datasets.sources import SMALLEST_SIDE
 from pitviper.datasets.stills import Still
 from pitviper.geometry import Box, ImageArray, Pixels, Region, box_around, centre, side
 from pitviper.media.alignment import as_alignment
 from pitviper.media.frame import Frame, size_of
-from pitviper.media.images import load_heat, load_image
+from pitviper.media.images import load_image, load_thermal
 from pitviper.media.scene import ThermalView, View, VisibleView
 from pitviper.media.thermal import GainControl
 from pitviper.training.heat import Warmth
@@ -35,7 +35,7 @@ def still_shots(still: Still, size: int) -> list[Shot]:
     elif still.boxes is not None:
         boxes = [box_around(*row) for row in (still.boxes * np.tile(size_of(image), 2)).tolist()]
     if still.thermal:
-        heat = load_heat(still.thermal)
+        heat = load_thermal(still.thermal)
         image = np.dstack([image, resized(GainControl.measure(heat).apply(heat), *size_of(image))])
     else:
         image = Warmth.draw(rng).add_to(image, mask)

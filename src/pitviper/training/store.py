@@ -15,7 +15,7 @@ from pitviper.datasets.stills import Still
 from pitviper.errors import InputError, warn
 from pitviper.geometry import side
 from pitviper.media.frame import Frame
-from pitviper.media.images import list_images, load_heat, load_reduced
+from pitviper.media.images import list_images, load_reduced, load_thermal
 from pitviper.training.shots import CONTEXT_SIDES, frame_shots, still_shots
 from pitviper.training.warps import Shot
 
@@ -72,7 +72,7 @@ class Store:
             most, image, shrunk = 1 if sequence.thermal else max(1, int(length / self._size)), None, 1
             if sequence.source:
                 image, shrunk = load_reduced(self._file(sequence.source, sequence.first + index), most)
-            heat = load_heat(self._file(sequence.thermal, sequence.first + index)) if sequence.thermal else None
+            heat = load_thermal(self._file(sequence.thermal, sequence.first + index)) if sequence.thermal else None
             frame = Frame(image=image, thermal=heat, index=index, time=0)
             return list(frame_shots(sequence, [frame], self._size, shrunk))
 
