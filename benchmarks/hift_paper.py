@@ -17,8 +17,8 @@ import torch
 
 from pitviper import Box
 from pitviper.datasets.sources import survey
-from pitviper.nets.hift.network import HiFT
-from pitviper.nets.hift.release import RELEASED
+from pitviper.nets.hift import HiFT
+from pitviper.nets.pretrained import RELEASED
 from pitviper.runtime.graphs import Graphs
 from pitviper.runtime.providers import describe_processor
 from pitviper.training.footage import Footage

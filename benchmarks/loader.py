@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from pitviper.datasets.sources import survey
-from pitviper.nets.catalogue import NETWORKS
+from pitviper.nets.weights import NETWORKS
 from pitviper.runtime.providers import describe_processor
 from pitviper.training.batches import Batches
 from pitviper.training.footage import Footage

@@ -14,12 +14,12 @@ import torch
 from pitviper import Tracker
 from pitviper.demo import flight
 from pitviper.geometry import Box, Pixels, Region, centre, iou, side
-from pitviper.nets.catalogue import NETWORKS, Settings, slimmed
+from pitviper.nets.weights import NETWORKS, Settings, slimmed
 from pitviper.training.batches import stacked
-from pitviper.training.cameras import Recording
 from pitviper.training.checkpoints import Plan
 from pitviper.training.loop import Run
 from pitviper.training.packaging import package
+from pitviper.training.pairs import Sample
 from pitviper.training.recipe import Recipe
 
 PAIRS = 8
@@ -28,25 +28,25 @@ PAIRS = 8
 class Outcome(NamedTuple):
     before: float
     after: float
-    """The overlap at the peak, in the first step and the last."""
+    """The IoU at the peak, in the first step and the last."""
     unchanged: list[str]
     """Tensors that are not frozen, and have not moved."""
     followed: float
-    """The exported model's mean overlap, tracking through the same frames."""
+    """The exported model's mean IoU, tracking through the same frames."""
 
 
-def pairs(frames: list[tuple[Pixels, Box]], settings: Settings, cameras: int) -> list[Recording]:
+def pairs(frames: list[tuple[Pixels, Box]], settings: Settings, cameras: int) -> list[Sample]:
     def seen(index: int, size: int, shift: np.ndarray) -> tuple[Pixels, Box]:
         image, box = frames[index]
         length = side(box.w, box.h)
-        window = Region(*(centre(box) + shift * length), length * size / settings.target_side, size)
-        crop = window.crop(image)
-        return np.stack([crop, crop[..., [2, 2, 2]]])[:cameras], window.to_crop(box)
+        region = Region(*(centre(box) + shift * length), length * size / settings.target_side, size)
+        crop = region.crop(image)
+        return np.stack([crop, crop[..., [2, 2, 2]]])[:cameras], region.to_crop(box)
 
     shifts = np.random.default_rng(0).uniform(-0.35, 0.35, (PAIRS, 2))
     crops, boxes = zip(*(seen(index, settings.template_size, np.zeros(2)) for index in (0, PAIRS // 2)), strict=True)
     searches = (seen(1 + index, settings.search_size, shift) for index, shift in enumerate(shifts))
-    return [Recording(crops, boxes, *search, True, [True] * cameras) for search in searches]
+    return [Sample(crops, boxes, *search, True, [True] * cameras) for search in searches]
 
 
 def overfit(settings: Settings, steps: int, folder: Path, rate: float = 3e-3) -> Outcome:
@@ -63,7 +63,7 @@ def overfit(settings: Settings, steps: int, folder: Path, rate: float = 3e-3) ->
     tracker = Tracker(folder)
     tracker.init(*frames[0])
     followed = np.mean([iou(tracker.update(image).box, box) for image, box in frames[1:]])
-    return Outcome(reports[0].overlaps[-1], reports[-1].overlaps[-1], unchanged, float(followed))
+    return Outcome(reports[0].ious[-1], reports[-1].ious[-1], unchanged, float(followed))
 
 
 def main() -> None:
@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("networks", nargs="+", choices=NETWORKS)
     parser.add_argument("--steps", type=int, default=120)
     arguments = parser.parse_args()
-    print("| network | overlap at first | at last | tensors unchanged | exported, tracking |\n" + "|---" * 5 + "|")
+    print("| network | IoU at first | at last | tensors unchanged | exported, tracking |\n" + "|---" * 5 + "|")
     for name in arguments.networks:
         with tempfile.TemporaryDirectory() as scratch:
             found = overfit(slimmed(NETWORKS[name]), arguments.steps, Path(scratch), 1e-3 if "paper" in name else 3e-3)

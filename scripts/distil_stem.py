@@ -14,14 +14,14 @@ from torch.nn import functional as F
 
 from pitviper.datasets.sources import survey
 from pitviper.nets import weights
-from pitviper.nets.catalogue import slimmed
+from pitviper.nets.weights import slimmed
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest
 from pitviper.training.batches import Batches
-from pitviper.training.devices import claim, has_bfloat16
+from pitviper.training.distributed import claim, has_bfloat16
 from pitviper.training.footage import Footage
-from pitviper.training.muon import Muon
-from pitviper.training.packaging import heritage, package
+from pitviper.training.optimisers import Muon
+from pitviper.training.packaging import inherited_fields, package
 from pitviper.training.recipe import Recipe
 
 RECIPE = Recipe(batch=8, learning_rate=0.008)
@@ -66,4 +66,4 @@ if __name__ == "__main__":
     with claim("cpu", 1):
         batches = Batches(Footage(survey(arguments.folders), gigabytes=CACHE_GIGABYTES), settings, RECIPE, 0)
         distil(wide.embedding, slim.embedding, batches, arguments.steps)
-    package(slim, arguments.out, heritage(read_manifest(source), wide.settings, settings))
+    package(slim, arguments.out, inherited_fields(read_manifest(source), wide.settings, settings))

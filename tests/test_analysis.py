@@ -5,8 +5,15 @@ import pytest
 from PIL import Image
 from skimage.metrics import structural_similarity
 
-from pitviper.analysis.similarity import cosine, peak_alignment, ssim
+pytest.importorskip("torch")
+
+from pitviper import Tracker
+from pitviper.analysis.layers import Probe, _tracker, cosine, peak_alignment, ssim
 from pitviper.cli import run
+from pitviper.nets import weights
+from pitviper.runtime.graphs import locate
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_measures_against_worked_values():
@@ -30,7 +37,6 @@ def test_ssim_against_scikit_image_with_one_window(seed):
 
 
 def test_layers_writes_its_tables_and_plots_even_when_a_later_sequence_is_bad(flown, tmp_path, capsys):
-    pytest.importorskip("torch")
     for name, rows in (("a$_$", 6), ("b", 5)):
         for camera, channels in (("visible", np.s_[::-1]), ("thermal", 2)):
             (tmp_path / name / camera).mkdir(parents=True)
@@ -54,12 +60,6 @@ def test_layers_writes_its_tables_and_plots_even_when_a_later_sequence_is_bad(fl
 
 
 def test_the_probe_is_the_network_and_leaves_out_the_layer_named(flown):
-    pytest.importorskip("torch")
-    from pitviper import Tracker
-    from pitviper.analysis.layers import _tracker
-    from pitviper.analysis.probe import Probe
-    from pitviper.nets import weights
-    from pitviper.runtime.graphs import locate
 
     def scores(tracker):
         tracker.init(flown[0][0], flown[1][0])

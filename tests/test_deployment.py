@@ -27,6 +27,7 @@ def copy(tmp_path):
     return shutil.copytree(locate("hift"), tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_float16_is_checked_against_pytorch_and_tracks(tmp_path, flown, capsys):
     onnx = pytest.importorskip("onnx")
     assert run(["export", "hift", "--precision", "FLOAT16", "--out", str(tmp_path)]) == 0
@@ -40,6 +41,7 @@ def test_float16_is_checked_against_pytorch_and_tracks(tmp_path, flown, capsys):
     assert iou(tracker.update(flown[0][3]).box, flown[1][3]) > 0.6
 
 
+@pytest.mark.slow
 def test_graphs_that_differ_from_pytorch_are_not_written(tmp_path, monkeypatch, capsys):
     packaging = pytest.importorskip("pitviper.training.packaging")
 
@@ -64,6 +66,7 @@ def test_one_flipped_bit_in_a_graph_is_refused_by_name(copy):
         pitviper.Model(copy)
 
 
+@pytest.mark.slow
 def test_damaged_weights_are_refused_by_name(copy):
     weights = pytest.importorskip("pitviper.nets.weights")
     weights.save_network(weights.load_network(path := copy / weights.FILE_NAME), path)
@@ -82,6 +85,7 @@ def test_a_manifest_cannot_name_a_file_outside_its_folder(copy):
         pitviper.Model(copy)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_that_would_run_code_is_refused(tmp_path, folders, capsys):
     torch = pytest.importorskip("torch")
 
@@ -123,19 +127,20 @@ def test_a_provider_that_does_not_start_is_an_error(monkeypatch):
         pitviper.Model("hift", provider="cuda")
 
 
+@pytest.mark.slow
 def test_a_crops_bytes_go_to_the_first_int8_convolution_as_they_are(tmp_path, monkeypatch):
     torch, onnx = pytest.importorskip("torch"), pytest.importorskip("onnx")
-    from pitviper.nets.onnx_graph import write_graph
-    from pitviper.nets.stem import SlimStem
-    from pitviper.training import quantise
+    from pitviper.nets.common import SlimStem
+    from pitviper.nets.export import write_graph
+    from pitviper.training import packaging
 
     torch.manual_seed(0)
     stem, feed = SlimStem().eval(), {"crop": torch.randint(256, (1, 32, 32, 3), dtype=torch.uint8)}
     write_graph(stem, stem, feed, ("fine", "coarse"), direct := tmp_path / "direct.onnx")
     scaled, feed = shutil.copy(direct, tmp_path / "scaled.onnx"), {"crop": feed["crop"].numpy()}
-    quantise._quantise_graph(direct, [feed])
-    monkeypatch.setattr(quantise, "_without_rescaling", lambda model: model)
-    quantise._quantise_graph(scaled, [feed])
+    packaging._quantise_graph(direct, [feed])
+    monkeypatch.setattr(packaging, "_without_rescaling", lambda model: model)
+    packaging._quantise_graph(scaled, [feed])
     assert [node.op_type for node in onnx.load(direct).graph.node[:2]] == ["Transpose", "QLinearConv"]
     first, second = (onnxruntime.InferenceSession(path).run(["coarse"], feed)[0] for path in (direct, scaled))
     assert first.any()

@@ -13,10 +13,11 @@ torch = pytest.importorskip("torch")
 from pitviper.analysis.label_figure import label_figure
 from pitviper.cli import run
 from pitviper.geometry import Box
-from pitviper.nets.hift import labels, losses
-from pitviper.nets.hift.heads import Prediction
-from pitviper.nets.hift.labels import IGNORED, NEGATIVE, POSITIVE, Grid
-from pitviper.nets.hift.settings import PAPER
+from pitviper.nets import hift_labels as labels
+from pitviper.nets.hift import PAPER
+from pitviper.nets.hift_labels import IGNORED, NEGATIVE, POSITIVE, Grid, Prediction
+
+pytestmark = pytest.mark.slow
 
 GRID = Grid(11, 16, 287)
 SQUARE = torch.tensor([[5.0, 5.0, 4.0, 4.0]])
@@ -134,10 +135,10 @@ def test_eq_8_on_four_cells():
     area = -math.log(0.8) / 2 - (math.log(0.5) + math.log(0.9)) / 4
     closeness = -(math.log(0.8) + math.log(0.5) + math.log(0.9) + math.log(0.01)) / 4
     box = (1.5 * 1 / 2 + 0.5 * 2 / 3) / 2
-    assert losses.area_loss(found.cls1, made.cls1).item() == pytest.approx(area, rel=1e-4)
-    assert losses.closeness_loss(found.cls2, made.cls2).item() == pytest.approx(closeness, rel=1e-4)
-    assert losses.box_loss(found.loc, made.loc, made.mask, grid).item() == pytest.approx(box, rel=1e-4)
-    assert losses.overall_loss(found, made, grid).item() == pytest.approx(area + closeness + 2.4 * box, rel=1e-4)
+    assert labels.area_loss(found.cls1, made.cls1).item() == pytest.approx(area, rel=1e-4)
+    assert labels.closeness_loss(found.cls2, made.cls2).item() == pytest.approx(closeness, rel=1e-4)
+    assert labels.box_loss(found.loc, made.loc, made.mask, grid).item() == pytest.approx(box, rel=1e-4)
+    assert labels.overall_loss(found, made, grid).item() == pytest.approx(area + closeness + 2.4 * box, rel=1e-4)
 
 
 def test_the_figure_draws_each_outline_at_its_size():

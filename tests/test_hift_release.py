@@ -14,10 +14,12 @@ import onnx
 import pitviper
 from pitviper.cli import run
 from pitviper.nets import weights
-from pitviper.nets.hift.release import import_release
+from pitviper.nets.pretrained import import_release
 from pitviper.runtime.graphs import Graphs
 from pitviper.runtime.manifest import read_manifest
 from pitviper.training import packaging
+
+pytestmark = pytest.mark.slow
 
 SMALL_GAIN = ("backbone.layer1.0.weight", *(f"grader.conv{index}.0.weight" for index in (1, 2, 3)))
 TEMPLATE, SEARCH = (

@@ -7,22 +7,22 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from pitviper.analysis.ablation import Trial, judged
-from pitviper.analysis.variants import VARIANTS, chosen_variants
+from pitviper.analysis.ablation import VARIANTS, Trial, chosen_variants, judged
 from pitviper.backends.siamese.decoding import peak
 from pitviper.cli import run
 from pitviper.errors import InputError
 from pitviper.geometry import Region, centre, side
 from pitviper.nets import weights
-from pitviper.nets.boxes import Truth
-from pitviper.nets.hift.network import HiFT
-from pitviper.nets.hift.settings import PAPER, HiFTSettings
+from pitviper.nets.common import Truth
+from pitviper.nets.hift import PAPER, HiFT, HiFTSettings
 from pitviper.runtime.graphs import Graphs, locate, template_inputs
 from pitviper.training import loop
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
 from pitviper.training.origin import changed_settings
 from pitviper.training.recipe import Recipe
+
+pytestmark = pytest.mark.slow
 
 torch.set_num_threads(1)
 SHIPPED, CPU = HiFTSettings(backbone="slim"), torch.device("cpu")

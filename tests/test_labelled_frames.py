@@ -154,7 +154,7 @@ def test_damaged_frames_keep_their_places_in_a_sequence(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*is damaged")
 def test_training_takes_late_labels_with_their_own_frames_and_no_damaged_one(tmp_path):
-    store = pytest.importorskip("pitviper.training.store")
+    store = pytest.importorskip("pitviper.training.footage")
     damaged_sequence(tmp_path, ["frame,x,y,w,h", "3,9,9,20,20", "4,9,9,20,20", "6,9,9,20,20"], 4)
     (sequence,) = survey([tmp_path])[0].sequences
     shots = store.Store(64, 1).frames(*store.clips_of(sequence, None), range)

@@ -135,7 +135,7 @@ def test_training_gets_the_training_split(tmp_path_factory, files, sequence):
 
 
 def test_training_on_a_test_benchmark_is_warned_of_and_gets_its_labelled_frames(tmp_path_factory):
-    store = pytest.importorskip("pitviper.training.store")
+    store = pytest.importorskip("pitviper.training.footage")
     root = make(tmp_path_factory.mktemp("download"), vtuav("test_ST/bus_001"))
     with pytest.warns(InputWarning, match="must not be scored"):
         (sequence,) = training_split(root).sequences

@@ -5,14 +5,13 @@ torch = pytest.importorskip("torch")
 
 from pitviper.backends.siamese.decoding import peak_score, peak_share
 from pitviper.geometry import Region, centre_and_size, side
-from pitviper.nets import parts, weights
-from pitviper.nets.adtrack import losses
-from pitviper.nets.adtrack.head import Prediction
-from pitviper.nets.adtrack.network import ADTrack
-from pitviper.nets.adtrack.settings import ADTrackSettings
+from pitviper.nets import adtrack, common, weights
+from pitviper.nets.adtrack import ADTrack, ADTrackSettings, Prediction
+from pitviper.nets.common import Stem
 from pitviper.nets.export import export_float
-from pitviper.nets.stem import Stem
 from pitviper.runtime.graphs import Graphs, locate, template_feed
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -20,26 +19,26 @@ from pitviper.runtime.graphs import Graphs, locate, template_feed
     [(0.6, 0.9, 0.3 + 0.15), (0.8, 0.9, 0.1), (0.8, 0.5, 0.3 + 0.05), (0.4, 0.5, 0.1), (0.9, 0.9, 0)],
 )
 def test_the_exit_loss_against_worked_values(share, final, expected):
-    assert losses.exit_loss(torch.tensor(share), torch.tensor(final), 0.75).item() == pytest.approx(expected)
+    assert adtrack.exit_loss(torch.tensor(share), torch.tensor(final), 0.75).item() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("radius", [0, 1])
 def test_training_and_tracking_agree_on_the_peak_share(radius):
     maps = np.random.default_rng(0).random((40, 6, 6)) ** 8
     expected = [peak_share(scores, radius) for scores in maps]
-    assert losses.peak_share(torch.tensor(maps), radius).tolist() == pytest.approx(expected)
+    assert adtrack.peak_share(torch.tensor(maps), radius).tolist() == pytest.approx(expected)
 
 
 def test_a_label_between_cells_can_still_exit():
-    label = losses.gaussian_label(torch.tensor([[64.0, 64, 30, 30]]), 16, 8)
-    assert losses.peak_share(label, 0) < 0.25
-    assert losses.peak_share(label, 1) > 0.9
+    label = adtrack.gaussian_label(torch.tensor([[64.0, 64, 30, 30]]), 16, 8)
+    assert adtrack.peak_share(label, 0) < 0.25
+    assert adtrack.peak_share(label, 1) > 0.9
 
 
 @pytest.mark.parametrize("place", [60.0, 62.0, 64.0])
 def test_a_perfect_peak_scores_about_one_wherever_it_lies_between_cells(place):
-    label = losses.gaussian_label(torch.tensor([[place, place, 30, 30]]), 16, 8)[0].numpy()
-    assert 0.92 < peak_score(label, 7, 7, losses.label_sum(ADTrackSettings())) <= 1
+    label = adtrack.gaussian_label(torch.tensor([[place, place, 30, 30]]), 16, 8)[0].numpy()
+    assert 0.92 < peak_score(label, 7, 7, adtrack.label_sum(ADTrackSettings())) <= 1
 
 
 def test_the_loss_holds_the_exit_term():
@@ -47,28 +46,28 @@ def test_the_loss_holds_the_exit_term():
     one[0, 3, 3] = two[0, 3, 3] = two[0, 12, 12] = 0  # peak shares of 1 and 0.5
     exits = [Prediction(logits, torch.ones(1, 4, 16, 16), torch.zeros(1, 36, 256)) for logits in (two, one)]
 
-    truth = losses.Truth(torch.ones(1, 4), torch.ones(1), torch.ones(1, 1))
+    truth = common.Truth(torch.ones(1, 4), torch.ones(1), torch.ones(1, 1))
 
     def loss(chosen):
-        return losses.adtrack_loss(chosen, truth, ADTrackSettings())[0].item()
+        return adtrack.adtrack_loss(chosen, truth, ADTrackSettings())[0].item()
 
     # Alone, an exit is its own r*. Together: weight 0.5, over 2 exits, of |0.5 - 1| + (0.75 - 0.5).
     assert loss(exits) - (loss(exits[:1]) + loss(exits[1:])) / 2 == pytest.approx(0.5 / 2 * 0.75, abs=1e-4)
 
 
-def test_box_overlaps_against_worked_values():
-    iou, giou = losses.box_overlaps(torch.tensor([[2.0, 2, 4, 4]]), torch.tensor([[4.0, 4, 4, 4]]))
+def test_iou_and_giou_against_worked_values():
+    iou, giou = common.iou_and_giou(torch.tensor([[2.0, 2, 4, 4]]), torch.tensor([[4.0, 4, 4, 4]]))
     assert (iou.item(), giou.item()) == pytest.approx((4 / 28, 4 / 28 - 8 / 36))
 
 
 def test_centred_part_maps_all_peak_at_the_target():
     search = torch.randn(1, 16, 16, 48, generator=torch.Generator().manual_seed(0))
     template = search[:, 2:10, 7:15]
-    sampler, *layout = parts.lay_out(torch.tensor([[32.0, 32, 32, 32]]), 8, 16, 8)
-    maps = parts.unit(sampler @ template.flatten(1, 2)) @ parts.unit(search.flatten(1, 2)).mT
-    centred = parts.centred(maps, *layout).view(36, 16, 16)
-    assert torch.allclose(centred[:, 5:7, 10:12], torch.tensor(0.25), atol=0.2)  # its centre is a corner of 4 cells
-    assert divmod(centred.sum(0).argmax().item(), 16) in {(5, 10), (5, 11), (6, 10), (6, 11)}
+    sampler, *layout = common.part_layout(torch.tensor([[32.0, 32, 32, 32]]), 8, 16, 8)
+    maps = common.normalise(sampler @ template.flatten(1, 2)) @ common.normalise(search.flatten(1, 2)).mT
+    shifted = common.centre_part_maps(maps, *layout).view(36, 16, 16)
+    assert torch.allclose(shifted[:, 5:7, 10:12], torch.tensor(0.25), atol=0.2)  # its centre is a corner of 4 cells
+    assert divmod(shifted.sum(0).argmax().item(), 16) in {(5, 10), (5, 11), (6, 10), (6, 11)}
 
 
 def test_folding_keeps_what_the_resnet_computes():
@@ -97,8 +96,8 @@ def test_network_and_loss_follow_their_device():
     crops = torch.empty(2, 2, 3, 64, 64, 3, dtype=torch.uint8, device="meta")
     search = torch.empty(2, 3, 128, 128, 3, dtype=torch.uint8, device="meta")
     boxes, flags = torch.empty(2, 3, 4, device="meta"), torch.empty(2, 3, device="meta")
-    truth = losses.Truth(boxes[0], flags[0], flags)
-    loss, overlaps = losses.adtrack_loss(network(crops, boxes, search), truth, network.settings)
+    truth = common.Truth(boxes[0], flags[0], flags)
+    loss, overlaps = adtrack.adtrack_loss(network(crops, boxes, search), truth, network.settings)
     assert (loss.device.type, overlaps.shape) == ("meta", (3,))
 
 

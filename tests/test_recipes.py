@@ -16,13 +16,15 @@ from pitviper import InputError, InputWarning
 from pitviper.datasets.sources import survey
 from pitviper.geometry import centre, side
 from pitviper.nets import weights
-from pitviper.nets.catalogue import NETWORKS, untrained
+from pitviper.nets.weights import NETWORKS, untrained
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
 from pitviper.training.footage import Footage
 from pitviper.training.loop import Run
-from pitviper.training.optimisers import Descent
+from pitviper.training.optimisers import Optimisers
 from pitviper.training.recipe import read_recipe
+
+pytestmark = pytest.mark.slow
 
 torch.set_num_threads(1)
 HIFT = replace(NETWORKS["hift-paper"], template_size=87, search_size=151, width=32, heads=2, hidden=32)
@@ -31,9 +33,9 @@ VIT = replace(NETWORKS["adtrack-paper"], exits=(2,), interactions=(1,))
 
 def rates(name, settings, epoch, epochs):
     network, recipe = untrained(settings), read_recipe(name)
-    descent = Descent(network, recipe)
-    descent.prepare(round(recipe.steps * epoch / epochs), epoch / epochs)
-    found = {id(weight): group["lr"] for group in descent.optimisers[0].param_groups for weight in group["params"]}
+    optimisers = Optimisers(network, recipe)
+    optimisers.prepare(round(recipe.steps * epoch / epochs), epoch / epochs)
+    found = {id(weight): group["lr"] for group in optimisers.members[0].param_groups for weight in group["params"]}
     return {name: found[id(weight)] if weight.requires_grad else 0 for name, weight in network.named_parameters()}
 
 
@@ -107,7 +109,7 @@ def test_plain_pairs_follow_the_recipes_mix_and_jitter(tmp_path):
 def test_a_bad_recipe_is_refused(tmp_path, text, message):
     (tmp_path / "r.toml").write_text(text + "\n")
     with pytest.raises(InputError, match=message):
-        Descent(untrained(NETWORKS["hift"]), read_recipe(str(tmp_path / "r.toml")))
+        Optimisers(untrained(NETWORKS["hift"]), read_recipe(str(tmp_path / "r.toml")))
 
 
 def test_a_vit_in_timms_naming_computes_the_same_tokens(tmp_path):

@@ -20,15 +20,17 @@ import pitviper
 from pitviper.cli import run
 from pitviper.geometry import iou
 from pitviper.nets import weights
-from pitviper.nets.adtrack.settings import ADTrackSettings
-from pitviper.nets.catalogue import NETWORKS
+from pitviper.nets.adtrack import ADTrackSettings
+from pitviper.nets.weights import NETWORKS
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import read_manifest
 from pitviper.training import loop, packaging
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
-from pitviper.training.peers import Peers
+from pitviper.training.distributed import ProcessGroup
 from pitviper.training.recipe import Recipe
+
+pytestmark = pytest.mark.slow
 
 torch.set_num_threads(1)
 CPU = torch.device("cpu")
@@ -94,11 +96,13 @@ def test_a_signal_to_torchrun_stops_all_processes_at_one_saved_step(folders, tmp
 
 
 def test_processes_draw_different_pairs_that_make_up_the_batch(data):
-    whole, *parts = (Batches(data, SMALL, Recipe(batch=5), 0, Peers(*at))[0].box for at in ((0, 1), (0, 2), (1, 2)))
+    whole, *parts = (
+        Batches(data, SMALL, Recipe(batch=5), 0, ProcessGroup(*at))[0].box for at in ((0, 1), (0, 2), (1, 2))
+    )
     assert len(whole.unique(dim=0)) == 5
     assert torch.equal(torch.cat(parts), whole[[0, 2, 4, 1, 3]])
     with pytest.raises(pitviper.InputError, match="all 4 processes"):
-        Batches(data, SMALL, Recipe(batch=5), 0, Peers(0, 4))
+        Batches(data, SMALL, Recipe(batch=5), 0, ProcessGroup(0, 4))
 
 
 def test_a_run_that_is_interrupted_and_killed_ends_as_an_unbroken_one(folders, tmp_path, unexported):

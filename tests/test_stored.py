@@ -126,7 +126,7 @@ def test_its_run_goes_on(folders, tmp_path, monkeypatch, capsys):
 )
 def test_the_larger_networks_keep_the_names_and_shapes_of_their_weights(name, slim, checksum):
     """Their files are too large to keep. If this fails, those that users have trained need a migration."""
-    catalogue = pytest.importorskip("pitviper.nets.catalogue")
+    catalogue = pytest.importorskip("pitviper.nets.weights")
     settings = catalogue.slimmed(catalogue.NETWORKS[name]) if slim else catalogue.NETWORKS[name]
     shapes = sorted((key, list(value.shape)) for key, value in catalogue.untrained(settings).state_dict().items())
     assert zlib.crc32(json.dumps(shapes).encode()) == checksum

@@ -7,12 +7,11 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from pitviper.nets import weights
-from pitviper.nets.adtrack import losses
-from pitviper.nets.adtrack.interaction import Interaction
-from pitviper.nets.adtrack.network import ADTrack
-from pitviper.nets.adtrack.settings import PAPER, ADTrackSettings
+from pitviper.nets import adtrack, common, weights
+from pitviper.nets.adtrack import PAPER, ADTrack, ADTrackSettings, Interaction
 from pitviper.training.origin import changed_settings
+
+pytestmark = pytest.mark.slow
 
 SMALL = replace(PAPER, template_size=32, search_size=64, width=24, hidden=24, head_channels=8)
 ABLATIONS = [
@@ -82,14 +81,14 @@ def test_a_stream_hears_only_the_others_templates_and_only_in_the_direction_set(
 def test_every_ablation_row_is_a_network_of_its_own_that_learns():
     torch.manual_seed(0)
     full, given, outputs = ADTrack(SMALL), inputs(SMALL), []
-    truth = losses.Truth(torch.tensor([[20.0, 30, 16, 16], [44, 25, 12, 20]]), torch.ones(2), torch.ones(2, 2))
+    truth = common.Truth(torch.tensor([[20.0, 30, 16, 16], [44, 25, 12, 20]]), torch.ones(2), torch.ones(2, 2))
     for row in ABLATIONS:
         network = weights.start_network(changed_settings(SMALL, row), full.state_dict())
         outputs.append(network(*given)[-1].logits.detach())
         optimiser, seen = torch.optim.Adam(network.parameters(), 2e-3), []
         for _ in range(5):
             optimiser.zero_grad()
-            loss, _ = losses.adtrack_loss(network(*given), truth, network.settings)
+            loss, _ = adtrack.adtrack_loss(network(*given), truth, network.settings)
             loss.backward()
             optimiser.step()
             seen.append(loss.item())
@@ -106,5 +105,5 @@ def test_a_batch_gives_what_its_samples_give_alone():
 
 
 def test_the_papers_label_passes_the_papers_rule_between_cells():
-    label = losses.nearest_cell(losses.gaussian_label(torch.tensor([[128.0, 128, 60, 60]]), 16, 16))
-    assert losses.peak_share(label, 0).item() == pytest.approx(1, abs=1e-4)
+    label = adtrack.nearest_cell(adtrack.gaussian_label(torch.tensor([[128.0, 128, 60, 60]]), 16, 16))
+    assert adtrack.peak_share(label, 0).item() == pytest.approx(1, abs=1e-4)

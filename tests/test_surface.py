@@ -51,7 +51,7 @@ def command_lines():
 
 
 def setting_lines():
-    catalogue = pytest.importorskip("pitviper.nets.catalogue")
+    catalogue = pytest.importorskip("pitviper.nets.weights")
     yield from (f"--network {name}" for name in catalogue.NETWORKS)
     for name in ("adtrack", "hift"):
         yield from (f"--network {name} --set {field.name}" for field in fields(catalogue.NETWORKS[name]))

@@ -14,18 +14,18 @@ from pitviper.datasets.sources import survey
 from pitviper.geometry import Box, iou
 from pitviper.media.images import load_reduced
 from pitviper.nets import weights
-from pitviper.nets.adtrack.network import ADTrack
-from pitviper.nets.adtrack.settings import ADTrackSettings
+from pitviper.nets.adtrack import ADTrack, ADTrackSettings
 from pitviper.runtime.graphs import locate
 from pitviper.runtime.manifest import ExitRule, read_manifest
-from pitviper.training import loop, packaging, warps
-from pitviper.training.batches import Batches, samples
-from pitviper.training.cameras import record
+from pitviper.training import geometric, loop, packaging
+from pitviper.training.batches import Batches, fixed_samples
 from pitviper.training.checkpoints import Plan, data_fingerprint
 from pitviper.training.footage import Footage
-from pitviper.training.muon import orthogonalise
+from pitviper.training.optimisers import orthogonalise
+from pitviper.training.pairs import Stager, augment
 from pitviper.training.recipe import Recipe
-from pitviper.training.staging import Stager
+
+pytestmark = pytest.mark.slow
 
 torch.set_num_threads(1)  # threads that spin for each other crawl on a busy machine
 SMALL = ADTrackSettings(width=32, hidden=32, head_channels=16)
@@ -46,15 +46,17 @@ def start(path, steps, **changes):
 def test_a_warped_object_fills_its_box(seed):
     rng, image = np.random.default_rng(seed), np.zeros((300, 400, 3), np.uint8)
     image[100:220, 150:210] = image[180:220, 150:290] = 255
-    pose = warps.Pose(*rng.uniform(50, 78, 2), rng.uniform(25, 45), rng.normal(), rng.uniform(0.6, 1.6), 0.1, seed % 2)
-    crop, box = warps.view(warps.Shot(image, Box(150, 100, 140, 120), image[..., 0].copy()), pose, 128)
+    placement = geometric.Placement(
+        *rng.uniform(50, 78, 2), rng.uniform(25, 45), rng.normal(), rng.uniform(0.6, 1.6), 0.1, seed % 2
+    )
+    crop, box = geometric.view(geometric.Instance(image, Box(150, 100, 140, 120), image[..., 0].copy()), placement, 128)
     rows, columns = np.nonzero(crop[..., 0] > 127)
     assert iou(box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.88
 
 
 @pytest.mark.parametrize("chosen", [[0], [1], [2], [0, 1, 2]])
 def test_any_mix_of_data_gives_sound_pairs(folders, chosen):
-    for cameras, pairs in enumerate(samples(Footage(survey(folders[index] for index in chosen)), SMALL, 50), 1):
+    for cameras, pairs in enumerate(fixed_samples(Footage(survey(folders[index] for index in chosen)), SMALL, 50), 1):
         assert not all(pair.present for pair in pairs) or chosen == [1]
         for pair in pairs:
             assert [crops.shape for crops in pair.templates] == [(cameras, 64, 64, 3)] * 2
@@ -90,16 +92,16 @@ def test_a_large_target_in_jpeg_frames_keeps_its_box(tmp_path, turn):
     image[600:900, 1400:1800], tags[ExifTags.Base.Orientation] = 255, turn
     Image.fromarray(np.rot90(image, turn == 6)).save(tmp_path / "1.jpg", exif=tags)
     (tmp_path / "groundtruth.txt").write_text("1400,600,400,300")
-    shot = Footage(survey([tmp_path])).clips.draw(np.random.default_rng(0))[0]
-    rows, columns = np.nonzero(shot.image[..., 0] > 127)
-    assert iou(shot.box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.94
+    instance = Footage(survey([tmp_path])).clips.draw(np.random.default_rng(0))[0]
+    rows, columns = np.nonzero(instance.image[..., 0] > 127)
+    assert iou(instance.box, (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1)) > 0.94
     assert load_reduced(tmp_path / "1.jpg", 7)[1] == (4 if turn == 1 else 1)
 
 
 def test_about_half_of_the_paired_recordings_have_a_failing_camera(data):
     pair = Stager(data, 64, 128, np.random.default_rng(0)).pair()._replace(rigid=True)
     rng = np.random.default_rng(0)
-    seen = Counter(tuple(record(pair, "both", rng).matchable) for _ in range(150))
+    seen = Counter(tuple(augment(pair, "both", rng).matchable) for _ in range(150))
     assert set(seen) == {(True, True), (False, True), (True, False)}
     assert 55 < seen[True, True] < 95
 

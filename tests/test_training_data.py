@@ -95,16 +95,17 @@ YOUTUBE = {
     ],
     ids=["sparse", "with notes", "counted from 1", "track file", "ImageNet VID", "YouTube-BB"],
 )
+@pytest.mark.slow
 def test_labels_land_on_their_frames(tmp_path, files, expected):
     assert labelled(make(tmp_path, files)) == expected
-    store = pytest.importorskip("pitviper.training.store")
+    store = pytest.importorskip("pitviper.training.footage")
     for sequence in survey([tmp_path])[0].sequences:
-        shots = store.Store(256, 1).frames(*store.clips_of(sequence, None), range)
-        assert len(shots) == len(expected[sequence.name])
-        for shot in shots:
-            rows, columns = np.nonzero(shot.image[..., 1] > 128)
+        instances = store.Store(256, 1).frames(*store.clips_of(sequence, None), range)
+        assert len(instances) == len(expected[sequence.name])
+        for instance in instances:
+            rows, columns = np.nonzero(instance.image[..., 1] > 128)
             assert (columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1) == pytest.approx(
-                shot.box, abs=1.1
+                instance.box, abs=1.1
             )
 
 
@@ -213,6 +214,7 @@ def test_every_problem_is_listed_and_the_rest_is_kept(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::pitviper.InputWarning")
+@pytest.mark.slow
 def test_the_command_stops_at_problems_unless_told_to_skip_them(tmp_path, capsys):
     pytest.importorskip("torch")
     command = ["train", str(make(tmp_path, BAD) / "own"), "--from", "hift", "--out", str(tmp_path / "out"), "--check"]
@@ -233,19 +235,23 @@ def test_whole_videos_are_held_out_with_all_their_targets(tmp_path):
     assert hold_out([held], 0.2) == ([held], [])
 
 
+@pytest.mark.slow
 def test_a_thermal_camera_with_another_view_is_laid_on_the_visible_one(tmp_path):
-    store = pytest.importorskip("pitviper.training.store")
+    store = pytest.importorskip("pitviper.training.footage")
     make(tmp_path, {"visible/0.png": None, "thermal/0.png": None, "groundtruth.txt": "40,30,32,24"})
     Image.fromarray(picture()[20:70:2, 20:120:2, 0] * np.uint16(9) + 7000).save(tmp_path / "thermal/0.png")
     with pytest.raises(InputError, match="give an alignment"):
         survey([tmp_path])
     make(tmp_path, {"alignment.json": {"homography": [[2, 0, 20], [0, 2, 20], [0, 0, 1]]}})
-    (shot,) = store.Store(256, 1).frames(*store.clips_of(*survey([tmp_path])[0].sequences, None), range)
-    assert ((shot.image[..., 0] > 128) != (shot.image[..., 3] > 128)).sum() < 0.1 * shot.box.w * shot.box.h
+    (instance,) = store.Store(256, 1).frames(*store.clips_of(*survey([tmp_path])[0].sequences, None), range)
+    assert (
+        (instance.image[..., 0] > 128) != (instance.image[..., 3] > 128)
+    ).sum() < 0.1 * instance.box.w * instance.box.h
 
 
+@pytest.mark.slow
 def test_the_cache_is_bounded_and_a_picture_that_breaks_later_is_passed_over(tmp_path):
-    store = pytest.importorskip("pitviper.training.store")
+    store = pytest.importorskip("pitviper.training.footage")
     make(tmp_path, {f"{name}.{kind}": content for name in range(30) for kind, content in (("png", None), ("txt", ROW))})
     stills, kept = survey([tmp_path])[0].stills, store.Store(256, 0.0005)
     assert [len(kept.still(still)) for still in stills] == [1] * 30
@@ -255,9 +261,10 @@ def test_the_cache_is_bounded_and_a_picture_that_breaks_later_is_passed_over(tmp
         assert [len(kept.still(still)) for still in stills[::-1]] == [1] * 6 + [0] * 24
 
 
+@pytest.mark.slow
 def test_long_videos_are_decoded_a_few_pieces_at_a_time(tmp_path, monkeypatch):
     footage = pytest.importorskip("pitviper.training.footage")
-    monkeypatch.setattr("pitviper.training.store.PIECE_LABELS", 2)
+    monkeypatch.setattr("pitviper.training.footage.PIECE_LABELS", 2)
     monkeypatch.setattr(footage, "OPEN_PIECES", 3)
     make(tmp_path, {"a.mp4": 40, "a.txt": "\n".join(",".join(map(str, at(frame))) for frame in range(40))})
     pool, rng = footage.Footage(survey([tmp_path])).clips, np.random.default_rng(0)

@@ -1,19 +1,60 @@
-"""Scoring trained variants side by side, and telling their differences from noise."""
+"""HiFT's ablations (supplement, Tables 1-3): the variants' settings, their scores, and which differences are noise."""
 
+import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel
 
-from pitviper.analysis.variants import VARIANTS, Printed
 from pitviper.datasets.sequences import Sequence
+from pitviper.errors import InputError
 from pitviper.evaluation.metrics import bootstrap_interval, mean_accuracy
 from pitviper.evaluation.passes import one_pass, start_frames
 from pitviper.geometry import Floats
+from pitviper.nets.hift import HiFTSettings
 from pitviper.tracking.session import Tracker
+
+Printed = tuple[float, float] | None
+"""Precision and success, as the supplement prints them."""
+
+
+class Variant(NamedTuple):
+    title: str
+    changes: dict[str, Any]
+    uav20l: Printed
+    uav123_10fps: Printed
+
+    def of(self, settings: HiFTSettings) -> HiFTSettings:
+        return replace(settings, **self.changes)
+
+
+VARIANTS = {
+    "hift": Variant("HiFT: M3, M4, M5", {}, (0.763, 0.566), (0.754, 0.574)),
+    "435": Variant("M4, M3, M5", {"order": (4, 3, 5)}, (0.692, 0.526), (0.759, 0.577)),
+    "354": Variant("M3, M5, M4", {"order": (3, 5, 4)}, (0.642, 0.485), (0.743, 0.565)),
+    "453": Variant("M4, M5, M3", {"order": (4, 5, 3)}, (0.650, 0.497), (0.709, 0.529)),
+    "543": Variant("M5, M4, M3", {"order": (5, 4, 3)}, (0.648, 0.498), (0.719, 0.533)),
+    "534": Variant("M5, M3, M4", {"order": (5, 3, 4)}, (0.633, 0.485), (0.734, 0.560)),
+    "baseline": Variant("Baseline", {"transformer": "none"}, (0.611, 0.463), None),
+    "ot": Variant("+OT", {"transformer": "original"}, (0.597, 0.446), None),
+    "ft": Variant("+FT", {"transformer": "feature"}, (0.675, 0.496), None),
+    "pe": Variant("+HFT+PE", {"decoder_position": True}, (0.629, 0.486), None),
+    "rl": Variant("+HFT+RL", {"labels": "rectangle"}, (0.689, 0.523), None),
+    "resnet": Variant("Baseline (ResNet)", {"transformer": "none", "backbone": "resnet"}, None, (0.722, 0.528)),
+}
+
+
+def chosen_variants(texts: Iterable[str]) -> list[str]:
+    """Parse `--variant` options into names, once each. With none, all variants are chosen."""
+    names = list(dict.fromkeys(name for text in texts for name in re.findall(r"[^\s,;+]+", text.lower())))
+    if unknown := [name for name in names if name not in VARIANTS]:
+        raise InputError(f"--variant must be from {', '.join(VARIANTS)}, not {', '.join(unknown)}")
+    return names or list(VARIANTS)
+
 
 FORMAT = 1
 
@@ -30,11 +71,11 @@ class Row(BaseModel):
     success: float
     milliseconds: float
     successes: list[float]
-    """For each sequence."""
+    """The success on each sequence."""
     difference: float
-    """In success, from the first variant's mean over its seeds."""
+    """The success minus the first variant's, which is averaged over its seeds."""
     interval: tuple[float, float]
-    """95%, by drawing sequences."""
+    """The difference's 95% interval, by a bootstrap over sequences."""
     within_noise: bool
     """The interval holds 0, or the first variant's seeds lie as far apart."""
 
@@ -59,8 +100,9 @@ class Comparison:
     def add(self, sequence: Sequence, limit: int) -> None:
         """Track up to `limit` frames of a sequence from its first box, through the visible camera if it has one."""
         (first,) = start_frames(sequence.boxes, 1)
-        stretch, truth = islice(sequence.frames(), first, first + limit), sequence.boxes[first : first + limit]
-        frames, scores = [frame if frame.image is None else frame.image for frame in stretch], []
+        stretch = islice(sequence.frames(), first, first + limit)
+        frames = [frame if frame.image is None else frame.image for frame in stretch]
+        truth, scores = sequence.boxes[first : first + limit], []
         for tracker in self._trackers.values():
             passes = [one_pass(tracker, frames, truth, start) for start in start_frames(truth, self._starts)]
             cost = sum(one.seconds for one in passes), sum(len(one.results) for one in passes)
@@ -74,7 +116,7 @@ class Comparison:
 
 
 def judged(trials: list[Trial], precisions: Floats, successes: Floats, milliseconds: Iterable[float]) -> list[Row]:
-    """From (trials, sequences) scores."""
+    """Compare each trial with the reference, given (trials, sequences) scores."""
     repeats = successes[[trial.variant == trials[0].variant for trial in trials]]
     reference, spread = repeats.mean(0), np.ptp(repeats.mean(1))
     rows = []

@@ -9,8 +9,9 @@ from matplotlib.patches import Circle, Patch, Rectangle
 from torch import Tensor
 
 from pitviper.geometry import Box, centre_and_size
-from pitviper.nets.hift import labels
-from pitviper.nets.hift.settings import HiFTSettings, Shape
+from pitviper.nets import hift_labels as labels
+from pitviper.nets.hift import HiFTSettings
+from pitviper.nets.hift_labels import Shape
 
 COLOURS = "tab:orange", "tab:green"
 

@@ -57,12 +57,12 @@ def ablate(
     """Train HiFT's variants on the same pairs, score them, and print the table beside the paper's."""
     sequences = open_benchmark(score).sequences
     with extra("train", "ablate"):
-        from pitviper.analysis import ablation, variants
+        from pitviper.analysis import ablation
         from pitviper.cli import fitting
-        from pitviper.training import checkpoints, devices, footage, loop, packaging
+        from pitviper.training import checkpoints, distributed, footage, loop, packaging
         from pitviper.training.origin import as_hift, find_origin, find_recipe
 
-    names = variants.chosen_variants(variant or [])
+    names = ablation.chosen_variants(variant or [])
     origin = find_origin(start, network or _default_network(start), changes or [])
     base = as_hift(origin.settings)
     trials = [ablation.Trial(names[0], seed) for seed in range(seeds)] + [ablation.Trial(name, 0) for name in names[1:]]
@@ -72,19 +72,19 @@ def ablate(
     plan = checkpoints.Plan(recipe, 0, origin.name).with_data(sources)
 
     with fitting.claim_run(out, list(models.values()), origin, overwrite):
-        with devices.claim(device, threads) as chosen:
+        with distributed.claim(device, threads) as chosen:
             runs = []
             for trial, folder in models.items():
-                settings = variants.VARIANTS[trial.variant].of(base)
+                settings = ablation.VARIANTS[trial.variant].of(base)
                 own = replace(plan, seed=trial.seed)
                 runs.append(loop.Run(settings, origin.weights, own, folder / checkpoints.FILE_NAME, chosen, overwrite))
             check_replaceable([out / ABLATION_REPORT], overwrite)
             for folder in models.values():
                 make_folder(folder)
-            with progress("step", steps, quiet=runs[0].peers.rank > 0) as advance:
+            with progress("step", steps, quiet=runs[0].group.rank > 0) as advance:
                 for reports in loop.train_together(runs, data, workers):
                     advance(reports[0].step, "")
-        if runs[0].peers.rank > 0:
+        if runs[0].group.rank > 0:
             return
         for run in runs:
             packaging.package(run.network, run.checkpoint.parent, origin.inherited)
@@ -135,21 +135,20 @@ def layers(
     """Show how soon the score map settles, what each layer is worth, and what tau trades."""
     sequences = open_benchmark(folder).sequences
     with extra("train", "layers"):
-        from pitviper.analysis import figures
-        from pitviper.analysis.layers import Analysis
+        from pitviper.analysis.layers import Analysis, plot_exits, plot_layers, plot_strips, tables
 
     analysis = Analysis(model, tau or TAUS)
     with output_folder(out, lambda folder: [folder / name for name in LAYER_FILES], overwrite=overwrite) as place:
         stopped = _analyse(sequences, lambda sequence: analysis.add(sequence, frames))
         report = analysis.report()
-        print(figures.tables(report))
+        print(tables(report))
         if stopped:
             place = claim_numbered(Path("layers"), "partial", "", Path, out)
             place.mkdir()
         write_record(place / LAYER_FILES[0], report)
-        figures.plot_layers(report, place / LAYER_FILES[1])
-        figures.plot_exits(report, place / LAYER_FILES[2])
-        figures.plot_strips(analysis.strips, place / LAYER_FILES[3])
+        plot_layers(report, place / LAYER_FILES[1])
+        plot_exits(report, place / LAYER_FILES[2])
+        plot_strips(analysis.strips, place / LAYER_FILES[3])
         if stopped:
             say(f"wrote the results so far in {place}")
             raise stopped

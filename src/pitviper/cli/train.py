@@ -62,23 +62,24 @@ def train(
         raise InputError("give --steps or --minutes, not both")
     with extra("train", "training"):
         from pitviper.cli import fitting
-        from pitviper.training import checkpoints, devices, footage, loop, peers, sheet
+        from pitviper.training import checkpoints, distributed, footage, loop
+        from pitviper.training.batches import SHEET_FILE, write_sheet
         from pitviper.training.origin import find_origin, find_recipe
 
     wanted = find_recipe(recipe, steps=steps, batch=batch, learning_rate=learning_rate)
     origin = find_origin(start, network or wanted.network, changes or [], backbone)
 
     with fitting.claim_run(out, [out], origin, overwrite):
-        with devices.claim(device, threads) as chosen:
-            leads = peers.find_peers().rank == 0
+        with distributed.claim(device, threads) as chosen:
+            leads = distributed.current_group().rank == 0
             sources, scored = _read(folders, score, held, skip_bad, leads)
             data = footage.Footage(sources, origin.settings.target_side, cache)
             plan = checkpoints.Plan(wanted, seed, origin.name, minutes=minutes).with_data(sources)
             run = loop.Run(origin.settings, origin.weights, plan, out / checkpoints.FILE_NAME, chosen, overwrite)
             batches = run.batches(data)
             if leads:
-                sheet.write_sheet(batches, out / sheet.FILE_NAME)
-                say(f"look at {out / sheet.FILE_NAME}: the boxes should hold their objects")
+                write_sheet(batches, out / SHEET_FILE)
+                say(f"look at {out / SHEET_FILE}: the boxes should hold their objects")
             if check:
                 return
             fitting.fit(run, data, workers)
@@ -133,8 +134,8 @@ def export(
         raise InputError("--precision int8 and --calibrate go together: int8 takes its ranges from footage")
     with extra("train", "export"):
         from pitviper.nets import weights
-        from pitviper.nets.catalogue import Network
-        from pitviper.nets.hift.release import import_release
+        from pitviper.nets.pretrained import import_release
+        from pitviper.nets.weights import Network
         from pitviper.training import footage, packaging
 
     network: Network
@@ -143,7 +144,7 @@ def export(
         network, inherited = import_release(checkpoint), {}
     else:
         manifest, network = read_manifest(locate(model)), weights.load_network(locate(model) / weights.FILE_NAME)
-        inherited = packaging.heritage(manifest, network.settings, network.settings)
+        inherited = packaging.inherited_fields(manifest, network.settings, network.settings)
     data = footage.Footage(survey(calibrate), network.settings.target_side) if calibrate else None
     inputs = [checkpoint] if checkpoint else locate(model).iterdir()
     with output_folder(out, packaging.model_files, overwrite=overwrite, inputs=inputs) as draft:

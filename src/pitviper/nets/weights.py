@@ -1,24 +1,58 @@
-"""The weights that a network starts from; and its settings and weights in one safetensors file."""
+"""The networks by name, and the safetensors file that stores one with its settings.
+
+Training and export take any network. Each has `settings` and a `loss` method, and its settings give its number of
+`cameras` and `stages`.
+"""
 
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
+from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from pitviper.errors import InputError
-from pitviper.nets.adtrack.embedding import PatchEmbedding
-from pitviper.nets.adtrack.network import ADTrack
-from pitviper.nets.catalogue import Network, Settings, parse_settings, untrained
-from pitviper.nets.hift.backbones import AlexNet
-from pitviper.nets.pretrained import from_vit, read_tensors
-from pitviper.nets.stem import PRETRAINED, Stem
+from pitviper.nets import adtrack, hift
+from pitviper.nets.adtrack import ADTrack, ADTrackSettings
+from pitviper.nets.common import PRETRAINED, Stem
+from pitviper.nets.hift import HiFT, HiFTSettings
 from pitviper.records import check_format
+
+Network = ADTrack | HiFT
+Settings = ADTrackSettings | HiFTSettings
+
+NETWORKS: dict[str, Settings] = {
+    "adtrack": ADTrackSettings(narrow_size=96),
+    "adtrack-paper": adtrack.PAPER,
+    "hift": HiFTSettings(narrow_size=64),
+    "hift-paper": hift.PAPER,
+}
+
+
+def parse_settings(family: str, values: Mapping[str, object]) -> Settings:
+    settings: Settings = TypeAdapter(type(NETWORKS[family])).validate_python(values)
+    return settings
+
+
+def is_slim(settings: Settings) -> bool:
+    return (settings.backbone if isinstance(settings, HiFTSettings) else settings.stem) == "slim"
+
+
+def slimmed(settings: Settings) -> Settings:
+    """Swap ResNet's stem for the slim one, which the shipped models have. The papers' networks stay as they are."""
+    if isinstance(settings, HiFTSettings):
+        return replace(settings, backbone="slim") if settings.backbone == "stem" else settings
+    return replace(settings, stem="slim") if settings.stem == "resnet" else settings
+
+
+def untrained(settings: Settings) -> Network:
+    return HiFT(settings) if isinstance(settings, HiFTSettings) else ADTrack(settings)
+
 
 FORMAT = 1
 FILE_NAME = "weights.safetensors"
@@ -43,33 +77,6 @@ def start_network(settings: Settings, known: Weights) -> Network:
         stem.load_resnet(load_file(resnet))
     network.load_state_dict(fitting, strict=False)
     return network
-
-
-def backbone_weights(path: Path, settings: Settings) -> Weights:
-    """From a file of the ImageNet network that these settings begin with. It must fit in full."""
-    stored, network = {name: value.float() for name, value in read_tensors(path).items()}, untrained(settings)
-    own, stem = network.state_dict(), getattr(network.embedding, "stem", None)
-    try:
-        if isinstance(stem, Stem):
-            wanted = "a ResNet-18 in timm's naming"
-            stem.load_resnet(stored)
-            found = {name: value for name, value in own.items() if ".stem." in name}
-        elif isinstance(network.embedding, AlexNet):
-            wanted = "an AlexNet with batch normalisation, as HiFT's authors start from"
-            names = (name for name in network.embedding.state_dict() if not name.endswith("num_batches_tracked"))
-            found = {f"embedding.{name}": stored[name] for name in names}
-        elif isinstance(network, ADTrack) and isinstance(network.embedding, PatchEmbedding):
-            wanted = f"a ViT of width {settings.width} in timm's naming"
-            found = from_vit(stored, settings.template_size, settings.search_size, len(network.blocks))
-        else:
-            raise InputError("the slim stem has no ImageNet form: start it with --from")
-    except (LookupError, RuntimeError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else "its shapes differ"
-        raise InputError(f"{path} is not {wanted}: {reason}") from error
-    for name, value in found.items():
-        if value.shape != own[name].shape or not value.isfinite().all():
-            raise InputError(f"{path} is not {wanted}: {name} needs {list(own[name].shape)} finite numbers")
-    return found
 
 
 def save_network(network: Network, path: Path) -> None:

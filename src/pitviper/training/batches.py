@@ -1,29 +1,34 @@
-"""Pairs as tensors. Each pair follows from the seed, its step and its place, whichever process stages it."""
+"""Batches of training pairs, and the contact sheet that shows the first ones.
 
+Each pair follows from the seed, its step and its place in the batch, whichever process makes it.
+"""
+
+import io
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
 from torch import Tensor
 from torch.utils.data import Dataset
 
 from pitviper.errors import InputError
-from pitviper.geometry import centre_and_size
-from pitviper.nets.catalogue import Settings
-from pitviper.training.cameras import Cameras, Recording, record
+from pitviper.geometry import Box, Pixels, centre_and_size
+from pitviper.nets.weights import Settings
+from pitviper.outputs import write_whole
+from pitviper.training.distributed import SINGLE_PROCESS, ProcessGroup
 from pitviper.training.footage import Footage
-from pitviper.training.peers import ALONE, Peers
-from pitviper.training.plain import plain_recording
+from pitviper.training.pairs import Cameras, Sample, Stager, augment, plain_sample
 from pitviper.training.recipe import Recipe
-from pitviper.training.staging import Stager
 
 THERMAL_ALONE = 0.15
 """The share of one-camera pairs that are thermal."""
 
 
 class Batch(NamedTuple):
-    """`cameras.Recording`, stacked as the network and the loss take it."""
+    """Samples, stacked as `ADTrack.forward` and `Truth` take them."""
 
     templates: Tensor
     template_boxes: Tensor
@@ -35,48 +40,47 @@ class Batch(NamedTuple):
 
 def staged(
     footage: Footage, settings: Settings, paired: bool, rng: np.random.Generator, serial: int = 0, narrow: bool = False
-) -> Recording:
-    cameras: Cameras = "both" if paired else "thermal" if rng.random() < THERMAL_ALONE else "visible"
-    size = (narrow and settings.narrow_size) or settings.search_size
+) -> Sample:
+    cameras: Cameras = "both"
+    if not paired:
+        cameras = "thermal" if rng.random() < THERMAL_ALONE else "visible"
+    size = settings.narrow_size if narrow and settings.narrow_size else settings.search_size
     stager = Stager(footage, settings.template_size, size, rng, cameras != "visible", serial)
-    return record(stager.pair(), cameras, rng)
+    return augment(stager.pair(), cameras, rng)
 
 
-def samples(footage: Footage, settings: Settings, count: int) -> list[list[Recording]]:
-    """Always the same staged pairs: through one camera, and then, if the network takes them, through both."""
+def fixed_samples(footage: Footage, settings: Settings, count: int) -> list[list[Sample]]:
+    """A fixed set of staged pairs: one list for one camera and, if the network takes both, one list for both."""
     rng = np.random.default_rng(0)
     return [[staged(footage, settings, both, rng) for _ in range(count)] for both in (False, True)[: settings.cameras]]
 
 
-def stacked(taken: list[Recording]) -> Batch:
+def stacked(pairs: list[Sample]) -> Batch:
     return Batch(
-        torch.from_numpy(np.stack([np.stack(one.templates) for one in taken], 2)),
-        _floats([[centre_and_size(box) for box in one.template_boxes] for one in taken]).transpose(0, 1),
-        torch.from_numpy(np.stack([one.search for one in taken], 1)),
-        _floats([centre_and_size(one.box) for one in taken]),
-        _floats([one.present for one in taken]),
-        _floats([one.matchable for one in taken]).T,
+        torch.from_numpy(np.stack([np.stack(one.templates) for one in pairs], 2)),
+        _floats([[centre_and_size(box) for box in one.template_boxes] for one in pairs]).transpose(0, 1),
+        torch.from_numpy(np.stack([one.search for one in pairs], 1)),
+        _floats([centre_and_size(one.box) for one in pairs]),
+        _floats([one.present for one in pairs]),
+        _floats([one.matchable for one in pairs]).T,
     )
 
 
 class Batches(Dataset[Batch | InputError]):
     """One process's part of each step's pairs.
 
-    If the network takes two cameras, odd steps of staged pairs have both and half as many, so that all cost the same.
-    If it takes a narrow crop, two steps in four have that.
+    If the network takes two cameras, odd steps of staged pairs have both, and half as many pairs, so that all steps
+    cost the same. If it takes a narrow crop, two steps in four have that.
     """
 
-    def __init__(self, footage: Footage, settings: Settings, recipe: Recipe, seed: int, peers: Peers = ALONE) -> None:
-        self._footage, self._settings, self._size, self._seed, self._peers = (
-            footage,
-            settings,
-            recipe.batch,
-            seed,
-            peers,
-        )
-        self._plain = recipe.plain and (footage.mixed(recipe.plain), recipe.plain)
-        if self._count(1) < peers.count:
-            raise InputError(f"--batch is for all {peers.count} processes together: {recipe.batch} is too few")
+    def __init__(
+        self, footage: Footage, settings: Settings, recipe: Recipe, seed: int, group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
+        self._footage, self._settings = footage, settings
+        self._size, self._seed, self._group = recipe.batch, seed, group
+        self._plain = (footage.mixed(recipe.plain), recipe.plain) if recipe.plain else None
+        if self._count(1) < group.count:
+            raise InputError(f"--batch is for all {group.count} processes together: {recipe.batch} is too few")
 
     def _paired(self, step: int) -> bool:
         return not self._plain and step % self._settings.cameras == 1
@@ -84,19 +88,62 @@ class Batches(Dataset[Batch | InputError]):
     def _count(self, step: int) -> int:
         return (self._size + 1) // 2 if self._paired(step) else self._size
 
-    def pair(self, step: int, place: int) -> Recording:
+    def pair(self, step: int, place: int) -> Sample:
         rng, serial = np.random.default_rng([self._seed, step, place, 1]), step * self._size
         if self._plain:
-            return plain_recording(*self._plain, self._settings, rng, serial)
+            return plain_sample(*self._plain, self._settings, rng, serial)
         return staged(self._footage, self._settings, self._paired(step), rng, serial, narrow=step % 4 >= 2)
 
     def __getitem__(self, step: int) -> Batch | InputError:
         """Bad footage is returned, not raised: a loader would wrap a worker's error in its traceback."""
         try:
-            return stacked([self.pair(step, place) for place in self._peers.places(self._count(step))])
+            return stacked([self.pair(step, place) for place in self._group.places(self._count(step))])
         except InputError as error:
             return error
 
 
 def _floats(values: ArrayLike) -> Tensor:
     return torch.from_numpy(np.array(values, np.float32))
+
+
+SHEET_FILE = "pairs.jpg"
+LEGEND = (
+    "Small: the template, and a later one. Large: where it is sought; no box means that it is absent. "
+    "Blur, colours, pasting and made-up thermal are on purpose."
+)
+SIGNATURE = b"training pairs, by pitviper"
+COLUMNS, ROWS, TILE, GAP = 6, 6, 192, 8
+
+
+def write_sheet(batches: Batches, path: Path) -> None:
+    """Draw the first pairs with their boxes, so that a user can see that the boxes sit on their objects."""
+    width, half = TILE * 3 // 2 + GAP, TILE // 2
+    sheet = Image.new("RGB", (COLUMNS * width + GAP, ROWS * (TILE + GAP) + 5 * GAP), "white")
+    ImageDraw.Draw(sheet).text((GAP, sheet.height - 4 * GAP), LEGEND, "black", font_size=20)
+    pairs = (batches.pair(step, 0) for step in range(2 * COLUMNS * ROWS))
+    clear = (pair for pair in pairs if _clear(pair))
+    views = ((pair, camera) for pair in clear for camera in range(len(pair.search)))
+    for place, (pair, camera) in zip(range(COLUMNS * ROWS), views, strict=False):
+        x, y = GAP + place % COLUMNS * width, GAP + place // COLUMNS * (TILE + GAP)
+        for row, (crops, box) in enumerate(zip(pair.templates, pair.template_boxes, strict=True)):
+            sheet.paste(_tile(crops[camera], box, half), (x, y + row * half))
+        sheet.paste(_tile(pair.search[camera], pair.box if pair.present else None, TILE), (x + half, y))
+    sheet.save(stream := io.BytesIO(), "JPEG", quality=90, comment=SIGNATURE)
+    write_whole(path, stream.getvalue())
+
+
+def is_sheet(path: Path) -> bool:
+    return path.is_file() and SIGNATURE in path.read_bytes()
+
+
+def _clear(pair: Sample) -> bool:
+    """Whether every camera shows the target."""
+    return (len(pair.search) == 1 or all(pair.matchable)) and bool(pair.search.std((1, 2, 3)).min() > 5)
+
+
+def _tile(crop: Pixels, box: Box | None, size: int) -> Image.Image:
+    tile = Image.fromarray(crop[..., ::-1]).resize((size, size))
+    if box:
+        x, y, w, h = (value * size / len(crop) for value in box)
+        ImageDraw.Draw(tile).rectangle((x, y, x + w, y + h), outline="lime")
+    return tile

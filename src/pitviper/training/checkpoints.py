@@ -1,4 +1,4 @@
-"""What a run was asked to do, and the file that lets it go on."""
+"""A run's plan, and the checkpoint file from which the run resumes."""
 
 import hashlib
 import io
@@ -12,8 +12,8 @@ import torch
 from pitviper.datasets.sources import Source
 from pitviper.errors import InputError
 from pitviper.media.fingerprint import fingerprint
-from pitviper.nets.catalogue import Settings, parse_settings
 from pitviper.nets.pretrained import read_pickled
+from pitviper.nets.weights import Settings, parse_settings
 from pitviper.outputs import write_whole
 from pitviper.records import check_format
 from pitviper.training.recipe import Recipe
@@ -21,9 +21,9 @@ from pitviper.training.recipe import Recipe
 FORMAT = 2
 FILE_NAME = "checkpoint.pt"
 MAY_CHANGE = {"steps", "batch", "learning_rate", "mixed_precision", "network"}
-"""Of the recipe, when a run resumes. The network is held to its settings instead of its name."""
+"""Recipe fields that may change when a run resumes. The network is compared by its settings, not by its name."""
 SAMPLED_FILES = 1000
-"""Of each source, whose content is read."""
+"""The fingerprint reads the content of about this many files of each source."""
 OTHERWISE = "or choose another --out, or start anew with --overwrite"
 LABELS = {"seed": "--seed", "start": "a start from", "data": "the data"}
 
@@ -36,7 +36,7 @@ class Plan:
     data: str = ""
     """`start` and `data` hold names, not paths, so that a run can move to another machine."""
     minutes: float | None = None
-    """In place of the recipe's steps."""
+    """If set, the run ends after this time, and not after the recipe's steps."""
     content: str = ""
     """Identifies the footage and its labels: see `data_fingerprint`."""
 
@@ -44,12 +44,13 @@ class Plan:
         return replace(self, data=", ".join(source.name for source in sources), content=data_fingerprint(sources))
 
     def fixed(self) -> dict[str, object]:
+        """What must stay the same when the run resumes."""
         recipe = self.recipe.model_dump(mode="json", exclude=MAY_CHANGE)
         return {"seed": self.seed, "start": self.start, "data": self.data, "content": self.content} | recipe
 
 
 def data_fingerprint(sources: list[Source]) -> str:
-    """From all the boxes, every file's size, and the content of a sample of the files. No name or path counts.
+    """Hash all boxes, every file's size, and the content of a sample of the files. Names and paths do not count.
 
     Checkpoints store the result, so the method must not change.
     """
@@ -78,7 +79,7 @@ def write_checkpoint(path: Path, plan: Plan, state: dict[str, Any]) -> None:
 
 
 def read_checkpoint(path: Path, plan: Plan, settings: Settings) -> dict[str, Any]:
-    """The state of the run that `plan` goes on with."""
+    """Read a checkpoint, and refuse it unless it is of the run that `plan` and `settings` describe."""
     state = read_pickled(path)
     if not isinstance(state, dict) or not isinstance(state.get("format"), int):
         raise InputError(f"{path} is not pitviper's: choose another --out")

@@ -16,32 +16,30 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from pitviper.errors import InputError
-from pitviper.nets.boxes import Truth
-from pitviper.nets.catalogue import Settings
-from pitviper.nets.weights import Weights, build_network, start_network
+from pitviper.nets.common import Truth
+from pitviper.nets.weights import Settings, Weights, build_network, start_network
 from pitviper.training.batches import Batch, Batches
 from pitviper.training.checkpoints import Plan, read_checkpoint, write_checkpoint
-from pitviper.training.devices import has_bfloat16
+from pitviper.training.distributed import current_group, has_bfloat16
 from pitviper.training.footage import Footage
-from pitviper.training.optimisers import Descent
-from pitviper.training.peers import find_peers
+from pitviper.training.optimisers import Optimisers
 
 CHECKPOINT_SECONDS = 60
-CUT_OFF_CHANCE = 0.5
+CUT_OFF_PROBABILITY = 0.5
 
 
 class Report(NamedTuple):
     step: int
     loss: float
-    overlaps: list[float]
-    """Mean overlap with the truth at each exit that ran."""
+    ious: list[float]
+    """The mean IoU at each exit that ran."""
     rate: float
 
 
 def cut_off(step: int, seed: int, exits: int) -> int:
-    """How many stages run in this step: ADTrack's random cut-off. The same in every process."""
+    """ADTrack's random cut-off: how many stages run in this step. It is the same in every process."""
     rng = np.random.default_rng([seed, step])
-    return int(rng.integers(1, exits)) if exits > 1 and rng.random() < CUT_OFF_CHANCE else exits
+    return int(rng.integers(1, exits)) if exits > 1 and rng.random() < CUT_OFF_PROBABILITY else exits
 
 
 class Run:
@@ -59,7 +57,7 @@ class Run:
         device: torch.device,
         overwrite: bool = False,
     ) -> None:
-        self.plan, self.checkpoint, self.device, self.peers = plan, checkpoint, device, find_peers()
+        self.plan, self.checkpoint, self.device, self.group = plan, checkpoint, device, current_group()
         try:
             state = read_checkpoint(checkpoint, plan, settings) if checkpoint.exists() else None
         except InputError:
@@ -67,22 +65,22 @@ class Run:
                 raise
             state = None
         torch.manual_seed(plan.seed)
-        self.network = (
-            build_network(state["family"], state["settings"], state["network"])
-            if state
-            else start_network(settings, known)
-        )
+        if state:
+            self.network = build_network(state["family"], state["settings"], state["network"])
+        else:
+            self.network = start_network(settings, known)
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._descent = Descent(self.network, plan.recipe)
+        self._optimisers = Optimisers(self.network, plan.recipe)
         self.step: int = state["step"] if state else 0
         self.seconds: float = state["seconds"] if state else 0.0
         if state:
-            for optimiser, stored in zip(self._descent.optimisers, state["optimisers"], strict=True):
+            for optimiser, stored in zip(self._optimisers.members, state["optimisers"], strict=True):
                 optimiser.load_state_dict(stored)
         self._model: nn.Module = self.network.train()
-        if self.peers.count > 1:
+        if self.group.count > 1:
             self._model = nn.parallel.DistributedDataParallel(self.network, find_unused_parameters=True)
-        self._kept, self._ticked = (self.step, self.seconds), time.monotonic()
+        self._saved_step, self._saved_seconds = self.step, self.seconds
+        self._ticked = time.monotonic()
 
     @property
     def done(self) -> float:
@@ -91,7 +89,7 @@ class Run:
         return min(1, self.seconds / (60 * plan.minutes) if plan.minutes else self.step / plan.recipe.steps)
 
     def batches(self, footage: Footage) -> Batches:
-        return Batches(footage, self.network.settings, self.plan.recipe, self.plan.seed, self.peers)
+        return Batches(footage, self.network.settings, self.plan.recipe, self.plan.seed, self.group)
 
     def train(self, footage: Footage, workers: int = 0) -> Iterator[Report]:
         """Run the remaining steps, reporting each."""
@@ -99,31 +97,33 @@ class Run:
 
     def learn(self, batch: Batch) -> Report:
         """Run one step."""
-        plan, batch = self.plan, Batch(*(tensor.to(self.device, non_blocking=True) for tensor in batch))
+        plan = self.plan
+        batch = Batch(*(tensor.to(self.device, non_blocking=True) for tensor in batch))
         rate, settings = plan.recipe.rate(self.step, self.done), self.network.settings
         stages = 1 if batch.search.shape[2] == settings.narrow_size else cut_off(self.step, plan.seed, settings.stages)
-        self._descent.prepare(self.step, self.done)
-        self._seed(1 + self.peers.rank)  # for dropout
+        self._optimisers.prepare(self.step, self.done)
+        self._seed(1 + self.group.rank)  # for dropout
         mixed = plan.recipe.mixed_precision and has_bfloat16(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed):
             own = self._model(batch.templates, batch.template_boxes, batch.search, stages)
         parts = own, batch.box, batch.present, batch.matchable.flatten()
-        predictions, box, present, matchable = self.peers.joined(parts, len(batch.box), self.device)
+        predictions, box, present, matchable = self.group.gather(parts, len(batch.box), self.device)
         self._seed(0)  # for HiFT's random labels
-        loss, overlaps = self.network.loss(predictions, Truth(box, present, matchable.view(-1, len(box))))
-        if not self._descent.descend(loss, mixed):
+        loss, ious = self.network.loss(predictions, Truth(box, present, matchable.view(-1, len(box))))
+        if not self._optimisers.step(loss, mixed):
             raise self._diverged()
-        self.step, before, self._ticked = self.step + 1, self._ticked, time.monotonic()
-        self.seconds += self.peers.most(self._ticked - before, self.device)
-        if self.seconds - self._kept[1] > CHECKPOINT_SECONDS or self.done == 1:
+        self.step += 1
+        before, self._ticked = self._ticked, time.monotonic()
+        self.seconds += self.group.all_max(self._ticked - before, self.device)
+        if self.seconds - self._saved_seconds > CHECKPOINT_SECONDS or self.done == 1:
             self.save()
-        return Report(self.step, loss.item(), overlaps.tolist(), rate)
+        return Report(self.step, loss.item(), ious.tolist(), rate)
 
     def _seed(self, purpose: int) -> None:
         torch.manual_seed(int(np.random.default_rng([self.plan.seed, self.step, purpose, 2]).integers(2**63)))
 
     def _diverged(self) -> InputError:
-        kept = f", and {self.checkpoint} keeps step {self._kept[0]}" * bool(self._kept[0])
+        kept = f", and {self.checkpoint} keeps step {self._saved_step}" if self._saved_step else ""
         return InputError(f"the loss is not finite at step {self.step}{kept}: repeat with a lower --learning-rate")
 
     def save(self) -> None:
@@ -136,11 +136,11 @@ class Run:
             "family": self.network.settings.family,
             "settings": asdict(self.network.settings),
             "network": weights,
-            "optimisers": [optimiser.state_dict() for optimiser in self._descent.optimisers],
+            "optimisers": [optimiser.state_dict() for optimiser in self._optimisers.members],
         }
-        if self.peers.rank == 0:
+        if self.group.rank == 0:
             write_checkpoint(self.checkpoint, self.plan, state)
-        self._kept = self.step, self.seconds
+        self._saved_step, self._saved_seconds = self.step, self.seconds
 
 
 def train_together(runs: Sequence[Run], footage: Footage, workers: int = 0) -> Iterator[list[Report]]:
@@ -162,16 +162,16 @@ def train_together(runs: Sequence[Run], footage: Footage, workers: int = 0) -> I
     try:
         # Several processes must agree on the step at which they stop.
         with ExitStack() as stack:
-            caught = stack.enter_context(_unbroken()) if first.peers.count > 1 else []
+            caught = stack.enter_context(_defer_signals()) if first.group.count > 1 else []
             for step, batch in zip(steps, loader, strict=True):
                 if isinstance(batch, InputError):
                     raise batch
-                with _unbroken():
+                with _defer_signals():
                     reports = [run.learn(batch) for run in runs if run.step == step]
                 yield reports
                 if all(run.done == 1 for run in runs):
                     return
-                if first.peers.most(len(caught), first.device):
+                if first.group.all_max(len(caught), first.device):
                     raise KeyboardInterrupt
     except KeyboardInterrupt:
         for run in runs:
@@ -180,7 +180,7 @@ def train_together(runs: Sequence[Run], footage: Footage, workers: int = 0) -> I
 
 
 def _shield_worker(_: int) -> None:
-    """A signal to the whole group must leave the workers alive until the step is saved."""
+    """Keep a loader's worker alive through a signal to the whole group, until the step is saved."""
     if sys.platform == "win32":
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     else:
@@ -188,8 +188,8 @@ def _shield_worker(_: int) -> None:
 
 
 @contextmanager
-def _unbroken() -> Iterator[list[int]]:
-    """Ctrl-C and SIGTERM wait for the end of a step, so that what is saved is whole."""
+def _defer_signals() -> Iterator[list[int]]:
+    """Delay Ctrl-C and SIGTERM to the end of the block, so that a saved step is whole. Yields those caught so far."""
     caught: list[int] = []
     handlers = {
         kind: signal.signal(kind, lambda kind, _: caught.append(kind)) for kind in (signal.SIGINT, signal.SIGTERM)

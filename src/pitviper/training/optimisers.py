@@ -1,29 +1,29 @@
-"""How a recipe moves a network's weights: its optimiser, each weight's rate, and which are frozen."""
+"""The optimisers that a recipe asks for, with each weight's learning rate and the time when it is unfrozen."""
 
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from pitviper.errors import InputError
-from pitviper.nets.catalogue import Network
-from pitviper.nets.stem import Detail
-from pitviper.training.muon import Muon
+from pitviper.nets.common import DetailStem
+from pitviper.nets.weights import Network
 from pitviper.training.recipe import Layers, Recipe
 
 Group = dict[str, Any]
 
 
-class Descent:
+class Optimisers:
     def __init__(self, network: Network, recipe: Recipe) -> None:
         self._network, self._recipe = network, recipe
-        self.optimisers = _optimisers(network, recipe)
+        self.members = _optimisers(network, recipe)
 
     def prepare(self, step: int, done: float) -> None:
-        """Before a step, when the share `done` of the run is over."""
+        """Set the rates and freeze the layers for a step, when the share `done` of the run is over."""
         rate = self._recipe.rate(step, done)
-        for group in (group for optimiser in self.optimisers for group in optimiser.param_groups):
+        for group in (group for optimiser in self.members for group in optimiser.param_groups):
             group["lr"] = rate * group["share"]
             for weight in group["params"]:
                 weight.requires_grad_(done >= group["start"])
@@ -31,32 +31,35 @@ class Descent:
             if isinstance(norm, nn.BatchNorm2d):
                 norm.train(norm.weight.requires_grad and not self._recipe.freeze_norms)
 
-    def descend(self, loss: torch.Tensor, mixed: bool) -> bool:
-        """Unless the loss or its gradient is not finite."""
+    def step(self, loss: torch.Tensor, mixed: bool) -> bool:
+        """Update the weights. Returns False, and changes none, if the loss or its gradient is not finite."""
         self._network.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         if not (loss + nn.utils.clip_grad_norm_(self._network.parameters(), self._recipe.clip)).isfinite():
             return False
         with torch.autocast(loss.device.type, torch.bfloat16, enabled=mixed):  # for Muon's products
-            for optimiser in self.optimisers:
+            for optimiser in self.members:
                 optimiser.step()
         return True
 
 
 def _optimisers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]:
-    """With `muon`, that is for the large matrices, and AdamW without decay for the rest."""
+    """With `muon`, Muon takes the large matrices, and AdamW without decay takes the rest."""
     weights = dict(network.named_parameters())
     for pattern in (pattern for layers in recipe.layers for pattern in layers.match):
         if not any(fnmatchcase(name, pattern) for name in weights):
             starts = ", ".join(dict.fromkeys(name.split(".")[0] for name in weights))
             raise InputError(f"the recipe's {pattern} matches no weight: their names start with {starts}")
-    stem = Layers(match=("*.stem.*",), rate=network.embedding.stem.rate if isinstance(network.embedding, Detail) else 1)
-    rules = *recipe.layers, stem, Layers(match=("*",))
+    stem_rate = network.embedding.stem.rate if isinstance(network.embedding, DetailStem) else 1
+    rules = *recipe.layers, Layers(match=("*.stem.*",), rate=stem_rate), Layers(match=("*",))
     groups: dict[tuple[bool, Layers], Group] = {}
     for name, weight in weights.items():
         rule = next(rule for rule in rules if any(fnmatchcase(name, pattern) for pattern in rule.match))
-        if weight.requires_grad_(weight.requires_grad and rule.rate > 0).requires_grad:
-            large = recipe.optimiser == "muon" and name.endswith("weight") and min((*weight.shape, 0)[:2]) >= 16
+        if rule.rate == 0:
+            weight.requires_grad_(False)
+        if weight.requires_grad:
+            is_matrix = name.endswith("weight") and weight.ndim > 1
+            large = recipe.optimiser == "muon" and is_matrix and min(weight.shape[:2]) >= 16
             new = {"params": [], "share": rule.rate, "start": rule.start}
             groups.setdefault((large, rule), new)["params"].append(weight)
     if not any(rule.start == 0 for _, rule in groups):
@@ -68,3 +71,36 @@ def _optimisers(network: Network, recipe: Recipe) -> list[torch.optim.Optimizer]
         return [torch.optim.AdamW(others, 0, weight_decay=recipe.weight_decay)]
     muon = [Muon(matrices, 0, recipe.weight_decay)] if matrices else []
     return [*muon, *([torch.optim.AdamW(others, 0, (0.9, 0.98), weight_decay=0)] if others else [])]
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Bring all singular values near 1, by a quintic Newton-Schulz iteration."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.T if tall else matrix
+    x = x / (x.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """Muon (Jordan et al., 2024): momentum with an orthogonalised update, scaled to the size of AdamW's steps.
+
+    PyTorch's own takes no convolutions, and always works in bfloat16, which is very slow on many processors.
+    """
+
+    def __init__(self, params: Iterable[dict[str, Any]], lr: float, weight_decay: float) -> None:
+        super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.92})
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:  # beyond this step's cut-off
+                    continue
+                average = self.state[weight].setdefault("average", torch.zeros_like(weight))
+                average.lerp_(weight.grad, 1 - group["momentum"])
+                update = orthogonalise(weight.grad.lerp(average, group["momentum"]).flatten(1))
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.sub_(update.reshape(weight.shape), alpha=0.2 * group["lr"] * max(update.shape) ** 0.5)

@@ -8,20 +8,20 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from pitviper.errors import InputError
-from pitviper.nets.catalogue import NETWORKS, Settings, is_slim, parse_settings, slimmed
-from pitviper.nets.hift.settings import HiFTSettings
-from pitviper.nets.weights import FILE_NAME, Weights, backbone_weights, load_network
+from pitviper.nets.hift import HiFTSettings
+from pitviper.nets.pretrained import backbone_weights
+from pitviper.nets.weights import FILE_NAME, NETWORKS, Settings, Weights, is_slim, load_network, parse_settings, slimmed
 from pitviper.records import first_problem
 from pitviper.runtime.graphs import DEFAULT, locate
 from pitviper.runtime.manifest import read_manifest
-from pitviper.training.packaging import heritage
+from pitviper.training.packaging import inherited_fields
 from pitviper.training.recipe import Recipe, read_recipe
 
 
 class Origin(NamedTuple):
     settings: Settings
     weights: Weights
-    """To start from, as far as they fit."""
+    """The network starts from those of them that fit it."""
     name: str
     inherited: dict[str, object]
     parent: tuple[Path, Settings] | None
@@ -38,7 +38,7 @@ def find_origin(start: str | None, name: str | None, changes: list[str], backbon
         manifest, trained = read_manifest(folder), load_network(folder / FILE_NAME)
         named = NETWORKS[name] if name else trained.settings
         settings = changed_settings(slimmed(named) if is_slim(trained.settings) else named, changes)
-        inherited = heritage(manifest, trained.settings, settings)
+        inherited = inherited_fields(manifest, trained.settings, settings)
         origin = Origin(settings, trained.state_dict(), folder.resolve().name, inherited, (folder, trained.settings))
     known = {**origin.weights, **(backbone_weights(backbone, origin.settings) if backbone else {})}
     names = filter(None, (origin.name, backbone.name if backbone else ""))
@@ -46,7 +46,7 @@ def find_origin(start: str | None, name: str | None, changes: list[str], backbon
 
 
 def find_recipe(name: str | None, **options: float | None) -> Recipe:
-    """Those `options` that were given overrule it."""
+    """Read a recipe, or take the default one. The `options` that are not None override it."""
     given = {field: value for field, value in options.items() if value is not None}
     try:
         return Recipe.model_validate((read_recipe(name).model_dump() if name else {}) | given)
@@ -55,6 +55,7 @@ def find_recipe(name: str | None, **options: float | None) -> Recipe:
 
 
 def changed_settings(settings: Settings, texts: list[str]) -> Settings:
+    """Apply `--set name=value` options."""
     values = asdict(settings)
     for text in texts:
         name, equals, value = (piece.strip().lower() for piece in text.partition("="))

@@ -63,19 +63,19 @@ class Recipe(_Table):
     learning_rate: Share = 5e-4
     weight_decay: Share = 0.03
     clip: Annotated[float, Field(gt=0)] = 5
-    """The most that the gradient's norm may be."""
+    """The gradient's norm is clipped to this."""
     warm_up_steps: Annotated[int, Field(ge=1)] = 60
     schedule: Annotated[tuple[tuple[Share, Amount], ...], Field(min_length=1)] = ((0, 1), (0.4, 1), (1, 0))
     """Points of a share of the run, and the share of the learning rate there."""
     between: Literal["linear", "geometric"] = "linear"
     layers: tuple[Layers, ...] = ()
-    """The first that matches a weight counts."""
+    """The first rule that matches a weight applies to it."""
     freeze_norms: bool = False
     """Batch normalisation keeps the statistics that it has."""
     mixed_precision: bool = True
     """bfloat16, where the hardware has it."""
     plain: Plain | None = None
-    """In place of staged pairs."""
+    """If set, these pairs replace the staged ones."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -87,7 +87,7 @@ class Recipe(_Table):
         return self
 
     def rate(self, step: int, done: float) -> float:
-        """At a step, when the share `done` of the run is over."""
+        """The learning rate at a step, when the share `done` of the run is over."""
         places, rates = np.array(self.schedule).T
         geometric = self.between == "geometric"
         level = np.exp(np.interp(done, places, np.log(rates))) if geometric else np.interp(done, places, rates)
@@ -95,7 +95,7 @@ class Recipe(_Table):
 
 
 def read_recipe(name: str) -> Recipe:
-    """A shipped one by its name, or a file."""
+    """Read a shipped recipe by its name, or a file by its path."""
     names = sorted(path.stem for path in SHIPPED.glob("*.toml"))
     path = SHIPPED / f"{name}.toml" if name in names else Path(name)
     if not path.exists():

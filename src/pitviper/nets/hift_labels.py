@@ -1,20 +1,24 @@
-"""Training labels for HiFT (supplement, Eq. 1-7).
+"""HiFT's training labels and loss: Eq. 1-8 of its supplement, in order.
 
-B is the batch and S the side of the score map. Boxes are (B, 4) centre x, centre y, width and
-height. The supplement leaves its constants open; these are the authors' released values.
+B is the batch and S the side of the score map. Boxes are (B, 4) centre x, centre y, width and height, in pixels of
+the search crop or in cells of the map. The supplement leaves its constants open; these are the authors' released ones.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from pitviper.nets.hift.settings import Shape
+from pitviper.nets.common import iou_and_giou
 
-N1, N2, N3, N4 = 2.0, -2.0, 1.7, 2.1
-POSITIVE, NEGATIVE, IGNORED = 1, 0, -2
+Shape = Literal["circle", "rectangle"]
+
+N1, N2, N3, N4 = 2.0, -2.0, 1.7, 2.1  # the scales of R1, R2 (Eq. 2), C1 (Eq. 4) and C2 (Eq. 5)
+POSITIVE, NEGATIVE, IGNORED = 1, 0, -2  # Eq. 3
 NEGATIVES_PER_POSITIVE = 2.5
-KEY_CLOSENESS, KEY_SHARE, KEY_WEIGHT = 0.8, 0.25, 1.5
+KEY_CLOSENESS, KEY_SHARE, KEY_WEIGHT = 0.8, 0.25, 1.5  # Eq. 5's key points
+LAMBDAS = 1.0, 1.0, 2.4  # Eq. 8
 
 
 class Grid(NamedTuple):
@@ -25,7 +29,7 @@ class Grid(NamedTuple):
     search_size: int
 
     def to_pixels(self, cell: Tensor) -> Tensor:
-        """Eq. 1. Both halves round down, as the released weights expect."""
+        """Eq. 1, H(i). Both halves round down, as the released weights expect."""
         return self.stride * (cell - self.cells // 2) + self.search_size // 2
 
     def to_cells(self, box: Tensor) -> Tensor:
@@ -34,7 +38,7 @@ class Grid(NamedTuple):
         return torch.cat([middle, box[:, 2:] / self.stride], 1)
 
     def rounded_off(self, like: Tensor) -> Tensor:
-        """(4,) from a box as Eq. 1 sees it to the same box in the crop: half a pixel, if the crop is odd."""
+        """The (4,) offset of a box that Eq. 1's rounding loses: half a pixel, if the crop's size is odd."""
         return like.new_tensor([0.5, 0.5, 0, 0]) * (self.search_size % 2)
 
     def points(self, device: torch.device) -> Tensor:
@@ -43,6 +47,8 @@ class Grid(NamedTuple):
 
 
 class Labels(NamedTuple):
+    """The labels P^cls1, P^cls2, P_W^loc and P^loc."""
+
     cls1: Tensor  # (B, S, S): POSITIVE, NEGATIVE or IGNORED
     cls2: Tensor  # (B, S, S), from 0 to 1
     mask: Tensor  # (B, S, S): each cell's weight in the regression
@@ -75,18 +81,19 @@ def rectangle_size(box: Tensor, n: float) -> Tensor:
 
 
 def area_label(box: Tensor, cells: int, present: Tensor) -> Tensor:
-    """Eq. 3, for boxes in cells. Where the target is absent, negatives are drawn from the whole map."""
-    offsets, there = _offsets(box, cells), present.bool()[:, None, None]
-    outer, inner = (
-        _or_nearest((2 * offsets <= rectangle_size(box, n)[..., None, None]).all(1), squared_distance(box, cells))
-        for n in (N1, N2)
-    )
-    negative = _draw(~(outer & there), (NEGATIVES_PER_POSITIVE * inner.sum((1, 2))).floor())
-    return torch.where(inner & there, POSITIVE, torch.where(negative, NEGATIVE, IGNORED))
+    """Eq. 3: (B, S, S) P^cls1, for boxes in cells. If the target is absent, negatives come from the whole map."""
+
+    def in_rectangle(n: float) -> Tensor:
+        inside = (2 * _offsets(box, cells) <= rectangle_size(box, n)[..., None, None]).all(1)
+        return _or_nearest(inside, squared_distance(box, cells))
+
+    r1, r2, there = in_rectangle(N1), in_rectangle(N2), present.bool()[:, None, None]
+    negative = _draw(~(r1 & there), (NEGATIVES_PER_POSITIVE * r2.sum((1, 2))).floor())
+    return torch.where(r2 & there, POSITIVE, torch.where(negative, NEGATIVE, IGNORED))
 
 
 def squared_distance(box: Tensor, cells: int) -> Tensor:
-    """Eq. 4's D, for boxes in cells."""
+    """Eq. 4: (B, S, S) D, each cell's squared distance from the centre of a box in cells."""
     return _offsets(box, cells).square().sum(1)
 
 
@@ -104,7 +111,7 @@ def shaped_limit(box: Tensor, n: float, shape: Shape) -> Tensor:
 
 
 def closeness(box: Tensor, cells: int, n: float, shape: Shape = "circle") -> Tensor:
-    """Eq. 4's Dis, for boxes in cells: 1 at the nearest cell of a circle, and 0 at its farthest and outside."""
+    """Eq. 4: (B, S, S) Dis, for boxes in cells. It is 1 at the nearest cell, and 0 from the circle's rim outwards."""
     distance, limit = shaped_distance(box, cells, shape), shaped_limit(box, n, shape)[:, None, None]
     inside = _or_nearest(distance < limit, distance)
     least, most = distance.amin((1, 2), keepdim=True), (distance * inside).amax((1, 2), keepdim=True)
@@ -112,19 +119,19 @@ def closeness(box: Tensor, cells: int, n: float, shape: Shape = "circle") -> Ten
 
 
 def regression_mask(box: Tensor, cells: int, shape: Shape = "circle") -> Tensor:
-    """Eq. 5, for boxes in cells: Dis within C2, and 1.5 at a random quarter of C3."""
+    """Eq. 5: (B, S, S) P_W^loc, for boxes in cells. It is Dis within C2, and 1.5 at a random quarter of C3."""
     weights = closeness(box, cells, N4, shape)
-    core = weights > KEY_CLOSENESS
-    return weights.masked_fill(_draw(core, (KEY_SHARE * core.sum((1, 2)) + 0.5).floor()), KEY_WEIGHT)
+    c3 = weights > KEY_CLOSENESS
+    return weights.masked_fill(_draw(c3, (KEY_SHARE * c3.sum((1, 2)) + 0.5).floor()), KEY_WEIGHT)
 
 
 def transfer(x: Tensor) -> Tensor:
-    """Eq. 6."""
+    """Eq. 6, which is tanh."""
     return x.tanh()
 
 
 def encode_boxes(boxes: Tensor, grid: Grid) -> Tensor:
-    """Eq. 7: from (B, 4, ...) boxes in pixels to each cell's squashed distances left, right, top and bottom."""
+    """Eq. 7: (B, 4, S, S) P^loc, each cell's squashed distances to a pixel box's left, right, top and bottom."""
     away, half = boxes[:, :2] - grid.points(boxes.device), boxes[:, 2:] / 2
     return transfer(torch.stack([half - away, half + away], 2).flatten(1, 2) / (grid.search_size // 2))
 
@@ -138,7 +145,7 @@ def decode_boxes(loc: Tensor, grid: Grid) -> Tensor:
 
 
 def make_labels(box: Tensor, present: Tensor, grid: Grid, shape: Shape) -> Labels:
-    """All four, for boxes in pixels of the crop."""
+    """Eq. 1-7: all four labels, for boxes in pixels. `present` is (B,), and 0 where the crop has no target."""
     box = box - grid.rounded_off(box)
     in_cells, there = grid.to_cells(box), present[:, None, None]
     return Labels(
@@ -146,4 +153,43 @@ def make_labels(box: Tensor, present: Tensor, grid: Grid, shape: Shape) -> Label
         there * closeness(in_cells, grid.cells, N3, shape),
         there * regression_mask(in_cells, grid.cells, shape),
         encode_boxes(box[:, :, None, None], grid),
+    )
+
+
+class Prediction(NamedTuple):
+    """The heads' outputs R_cls1, R_cls2 and R_loc."""
+
+    cls1: Tensor  # (B, 2, S, S) logits; channel 1 is the target
+    cls2: Tensor  # (B, 1, S, S) logits
+    loc: Tensor  # (B, 4, S, S), as `encode_boxes` gives
+
+
+def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def area_loss(cls1: Tensor, label: Tensor) -> Tensor:
+    """Eq. 8's L_cls1: cross-entropy of (B, 2, S, S) logits, with positives and negatives weighted half each."""
+    background, target = (-cls1.log_softmax(1)).unbind(1)
+    positive, negative = (label == POSITIVE).float(), (label == NEGATIVE).float()
+    return (_weighted_mean(target, positive) + _weighted_mean(background, negative)) / 2
+
+
+def closeness_loss(cls2: Tensor, label: Tensor) -> Tensor:
+    """Eq. 8's L_cls2: binary cross-entropy of (B, 1, S, S) logits."""
+    return F.binary_cross_entropy_with_logits(cls2[:, 0], label)
+
+
+def box_loss(loc: Tensor, label: Tensor, mask: Tensor, grid: Grid) -> Tensor:
+    """Eq. 8's L_loc: 1 - IoU of the boxes that (B, 4, S, S) distances stand for, weighted by the mask."""
+    iou, _ = iou_and_giou(decode_boxes(loc, grid), decode_boxes(label, grid))
+    return _weighted_mean(1 - iou, mask)
+
+
+def overall_loss(prediction: Prediction, labels: Labels, grid: Grid) -> Tensor:
+    """Eq. 8: L_overall."""
+    return (
+        LAMBDAS[0] * area_loss(prediction.cls1, labels.cls1)
+        + LAMBDAS[1] * closeness_loss(prediction.cls2, labels.cls2)
+        + LAMBDAS[2] * box_loss(prediction.loc, labels.loc, labels.mask, grid)
     )

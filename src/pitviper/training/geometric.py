@@ -1,0 +1,223 @@
+"""Geometric augmentation: warps an instance into a crop at a random placement, and gives its box there."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from pitviper.geometry import GREY, Box, Floats, Pixels, box_around, centre, side
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """An object in a picture with blue, green, red and thermal channels. The mask, 0 to 255, is the same size."""
+
+    image: Pixels
+    box: Box
+    mask: Pixels | None = None
+    frame: int | None = None
+    """The frame number, if it is from a video."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where an object's centre lands in a crop, at what size, and how it is deformed."""
+
+    x: float
+    y: float
+    side: float
+    rotation: float = 0.0  # radians
+    aspect: float = 1.0  # widens the object by this factor against its height, before the rotation
+    shear: float = 0.0
+    flip: bool = False
+    elastic: float = 0.0  # strength of an elastic warp, as a share of the side; cut-outs only
+
+
+class View(NamedTuple):
+    """A crop, and the object's box in it."""
+
+    crop: Pixels
+    box: Box
+
+
+def _linear(placement: Placement) -> Floats:
+    cos, sin, wide = math.cos(placement.rotation), math.sin(placement.rotation), math.sqrt(placement.aspect)
+    stretch = np.array([[-wide if placement.flip else wide, placement.shear], [0, 1 / wide]])
+    return np.asarray(np.array([[cos, -sin], [sin, cos]]) @ stretch)
+
+
+def _outline(instance: Instance) -> Floats:
+    """(N, 2) points around the object, from its box's centre. Without a mask, a rounded rectangle's."""
+    if instance.mask is not None:
+        contours, _ = cv2.findContours(instance.mask // 128, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        if contours:
+            points = np.concatenate(contours)[:, 0] - np.array(centre(instance.box))
+            return np.concatenate([points, points + 1])
+    angles = np.arange(32) * math.pi / 16
+    circle = np.stack([np.cos(angles), np.sin(angles)], 1)
+    return np.asarray(np.sign(circle) * np.abs(circle) ** 0.8 * (instance.box.w / 2, instance.box.h / 2))
+
+
+def _fit(instance: Instance, placement: Placement) -> tuple[Floats, Box]:
+    """The (2, 3) map from the shot's picture to the crop, and the object's box there."""
+    linear = _linear(placement)
+    points = _outline(instance) @ linear.T
+    low, high = points.min(0), points.max(0)
+    zoom = placement.side / side(*(high - low))
+    shift = (placement.x, placement.y) - zoom * ((low + high) / 2 + linear @ centre(instance.box))
+    return np.column_stack([zoom * linear, shift]), box_around(
+        placement.x, placement.y, *(zoom * (high - low)).tolist()
+    )
+
+
+def resized(image: Pixels, width: float, height: float) -> Pixels:
+    size = max(1, round(width)), max(1, round(height))
+    return np.asarray(cv2.resize(image, size, interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def warp(image: Pixels, matrix: Floats, size: int, border: int = cv2.BORDER_CONSTANT, fill: int = 0) -> Pixels:
+    """An affine warp in continuous coordinates, which first averages down what it would shrink much."""
+    linear, shift = matrix[:, :2], matrix[:, 2]
+    zoom = math.sqrt(abs(linear[0, 0] * linear[1, 1] - linear[0, 1] * linear[1, 0]))
+    if zoom < 0.62:
+        if border == cv2.BORDER_CONSTANT:  # only the part that the crop sees
+            middle = np.linalg.solve(linear, size / 2 - shift)
+            low = (middle - size / zoom).clip(0, np.subtract(image.shape[1::-1], 2)).astype(int)
+            high = np.maximum((middle + size / zoom).astype(int), low + 2)
+            image, shift = image[low[1] : high[1], low[0] : high[0]], shift + linear @ low
+        while zoom < 0.62 and min(image.shape[:2]) > 1:  # OpenCV averages by exactly 2 many times faster
+            rows, columns = len(image) // 2, image.shape[1] // 2
+            image, linear, zoom = resized(image[: 2 * rows, : 2 * columns], columns, rows), 2 * linear, 2 * zoom
+    to_pixels = np.column_stack([linear, shift + linear.sum(1) / 2 - 0.5])
+    warped = cv2.warpAffine(image, to_pixels, (size, size), borderMode=border, borderValue=(fill,) * 4)
+    return np.asarray(warped, np.uint8)
+
+
+def view(instance: Instance, placement: Placement, size: int, beyond: Pixels | None = None) -> View:
+    """Warp the object with its surroundings. Where the picture ends, the crop shows `beyond`, or else grey."""
+    matrix, box = _fit(instance, placement)
+    crop = warp(instance.image, matrix, size, fill=GREY)
+    if beyond is not None:
+        crop = blend(beyond, crop, warp(np.full(instance.image.shape[:2], 255, np.uint8), matrix, size))
+    return View(crop, box)
+
+
+def cut_out(
+    instance: Instance, placement: Placement, size: int, rng: np.random.Generator
+) -> tuple[Pixels, Pixels, Box]:
+    """Warp the object alone, giving colours, opacity and box. Without a mask, cut a soft patch a little larger."""
+    matrix, box = _fit(instance, placement)
+    colours = warp(instance.image, matrix, size, fill=GREY)
+    if instance.mask is None:
+        opacity = np.zeros((size, size), np.uint8)
+        margins = rng.uniform(0.03, 0.3, 4) * placement.side
+        low = np.array(box[:2]) - margins[:2]
+        high = np.add(box[:2], box[2:]) + margins[2:]
+        cv2.rectangle(opacity, low.astype(int).tolist(), high.astype(int).tolist(), (255,), -1)
+        return colours, np.asarray(cv2.blur(opacity, (5, 5)), np.uint8), box
+    opacity = warp(instance.mask, matrix, size)
+    if placement.elastic:
+        knots = size // 12
+        flow = rng.normal(0, placement.elastic * math.sqrt(min(box[2:]) * placement.side), (knots, knots, 2))
+        places = np.dstack(np.meshgrid(np.arange(size), np.arange(size))).astype(np.float32)
+        places += cv2.resize(flow.astype(np.float32), (size, size), interpolation=cv2.INTER_CUBIC)
+        colours, opacity = (
+            np.asarray(cv2.remap(layer, places, None, cv2.INTER_LINEAR), np.uint8) for layer in (colours, opacity)
+        )
+        x, y, w, h = cv2.boundingRect(opacity // 100)
+        if min(w, h) >= 3 and min(x, y) > 0 and max(x + w, y + h) < size:
+            box = Box(x, y, w, h)
+    return colours, opacity, box
+
+
+def blend(under: Pixels, over: Pixels, opacity: Pixels) -> Pixels:
+    weight = opacity.astype(np.float32) / 255
+    return np.asarray(cv2.blendLinear(over, under, weight, 1 - weight), np.uint8)
+
+
+def painted_out(seen: View, rng: np.random.Generator) -> View:
+    """Hide the object under a copy of the background beside it, taken from towards the crop's middle."""
+    crop, (x, y, w, h) = seen
+    axis, margin = int(rng.random() < h / (w + h)), rng.uniform(0.1, 0.3) * side(w, h)
+    step = ((h, w)[axis] + 2 * margin) * (1 if centre(seen.box)[1 - axis] > len(crop) / 2 else -1)
+    opacity = np.zeros(crop.shape[:2], np.uint8)
+    opacity[max(0, round(y - margin)) : round(y + h + margin), max(0, round(x - margin)) : round(x + w + margin)] = 255
+    soft = np.asarray(cv2.blur(opacity, (7, 7)), np.uint8)
+    return View(blend(crop, np.roll(crop, round(step), axis), soft), seen.box)
+
+
+def textured_patch(image: Pixels, rng: np.random.Generator) -> Box:
+    """Pick a well-textured box in a picture, to stand in for an object such as a building."""
+
+    def texture(box: Box) -> float:
+        x, y, w, h = (max(1, round(value)) for value in box)
+        piece = image[y : y + h, x : x + w]
+        return float(piece.std((0, 1)).sum()) if piece.size else 0.0
+
+    w, h = rng.uniform(16, 44) * np.exp(rng.normal(0, 0.3) * np.array([1, -1]))
+    return max((box_around(x, y, w, h) for x, y in rng.uniform(0.25, 0.75, (4, 2)) * image.shape[1::-1]), key=texture)
+
+
+class Placements(NamedTuple):
+    fixed: Placement
+    updated: Placement
+    search: Placement
+
+
+def draw_placements(
+    template_size: int, search_size: int, change: float, rotation: float, rng: np.random.Generator
+) -> tuple[Placement, Placement]:
+    """Draw placements for the fixed template and the search crop. `change` scales how much their shapes differ."""
+    length = template_size / 2 * (rng.uniform(0.55, 1) if rng.random() < 0.15 else 1)
+    first = Placement(
+        template_size / 2,
+        template_size / 2,
+        length,
+        rotation=rng.normal(0, rotation),
+        aspect=math.exp(rng.normal(0, 0.1)),
+        flip=rng.random() < 0.5,
+    )
+    reach = 0.1 * search_size if rng.random() < 0.45 else min(0.36 * search_size, search_size / 2 - 12)
+    x, y = search_size / 2 + rng.uniform(-reach, reach, 2)
+    change *= rng.choice([0.5, 1, 2, 3], p=[0.3, 0.45, 0.18, 0.07])
+    return first, Placement(
+        x,
+        y,
+        length * _size_error(0.18, rng),
+        rotation=first.rotation + rng.normal(0, 0.2 * change),
+        aspect=first.aspect * math.exp(rng.normal(0, 0.2 * change)),
+        shear=rng.normal(0, 0.07 * change),
+        flip=first.flip != (rng.random() < 0.15),
+    )
+
+
+def with_updated(first: Placement, last: Placement, rng: np.random.Generator) -> Placements:
+    """Add the updated template's placement: part of the way from `first` to `last`, and a little off centre."""
+    progress = rng.uniform(0.2, 1)
+    x, y = rng.normal(0, 0.05 * first.side, 2)
+    updated = Placement(
+        first.x + x,
+        first.y + y,
+        first.side * _size_error(0.09, rng),
+        rotation=first.rotation + progress * (last.rotation - first.rotation) + rng.normal(0, 0.07),
+        aspect=first.aspect * (last.aspect / first.aspect) ** progress * math.exp(rng.normal(0, 0.07)),
+        shear=progress * last.shear,
+        flip=last.flip if rng.random() < progress else first.flip,
+        elastic=last.elastic / 2,
+    )
+    return Placements(first, updated, last)
+
+
+def _size_error(spread: float, rng: np.random.Generator) -> float:
+    """The factor by which a tracker has the target's size wrong. Now and then the error is large."""
+    return math.exp(np.clip(rng.normal(0, 0.42 if rng.random() < 0.13 else spread), -0.7, 0.7))
+
+
+def keeps_layout(placements: Placements) -> bool:
+    """Whether the object's parts keep their places in its box, from the fixed template to the search crop."""
+    return (
+        placements.fixed.flip == placements.search.flip
+        and abs(placements.fixed.rotation - placements.search.rotation) < 0.5
+    )
