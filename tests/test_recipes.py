@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from pitviper import InputError, InputWarning
 from pitviper.datasets.sources import survey
 from pitviper.geometry import centre, side
-from pitviper.nets import weights
+from pitviper.nets import pretrained, weights
 from pitviper.nets.weights import NETWORKS, untrained
 from pitviper.training.batches import Batches
 from pitviper.training.checkpoints import Plan
@@ -125,7 +125,7 @@ def test_a_vit_in_timms_naming_computes_the_same_tokens(tmp_path):
             ours = next((name.replace(theirs, timm) for theirs, timm in names.items() if theirs in name), name)
             stored[f"blocks.{index}.{ours}"] = value
     save_file(stored, tmp_path / "vit.safetensors")
-    network = weights.start_network(VIT, weights.backbone_weights(tmp_path / "vit.safetensors", VIT))
+    network = weights.start_network(VIT, pretrained.backbone_weights(tmp_path / "vit.safetensors", VIT))
 
     crop = torch.randint(256, (1, 256, 256, 3), dtype=torch.uint8)
     scaled = (crop.flip(3) / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor([0.229, 0.224, 0.225])
@@ -136,13 +136,13 @@ def test_a_vit_in_timms_naming_computes_the_same_tokens(tmp_path):
     assert F.cosine_similarity(network.template_position, coarse).min() > 0.8
 
     with pytest.raises(InputError, match=r"is not a ViT of width 192.*lacks 'blocks\.2\.norm1"):
-        weights.backbone_weights(tmp_path / "vit.safetensors", NETWORKS["adtrack-paper"])
+        pretrained.backbone_weights(tmp_path / "vit.safetensors", NETWORKS["adtrack-paper"])
     with pytest.raises(InputError, match="is not a ViT of width 96"):
-        weights.backbone_weights(tmp_path / "vit.safetensors", replace(VIT, width=96))
+        pretrained.backbone_weights(tmp_path / "vit.safetensors", replace(VIT, width=96))
 
 
 def test_an_alexnet_file_fills_hifts_backbone(tmp_path):
     alexnet = untrained(HIFT).embedding.state_dict()
     torch.save({"model": alexnet}, tmp_path / "alexnet-bn.pth")
-    network = weights.start_network(HIFT, weights.backbone_weights(tmp_path / "alexnet-bn.pth", HIFT))
+    network = weights.start_network(HIFT, pretrained.backbone_weights(tmp_path / "alexnet-bn.pth", HIFT))
     torch.testing.assert_close(network.embedding.state_dict(), alexnet)
