@@ -62,6 +62,7 @@ def _edge_field(picture: Grey, to_canvas: Floats, size: Size) -> tuple[Field, ND
     drawn = homography.resample(small.convert("F"), np.linalg.inv(placed), size, np.nan)
     values = np.pad(np.asarray(drawn), 1, constant_values=np.nan)
     across, down = values[:, 2:] - values[:, :-2], values[2:] - values[:-2]
+    # The Sobel gradient as a complex number. Squaring it doubles its angle.
     gradient = across[:-2] + 2 * across[1:-1] + across[2:] + 1j * (down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
     covered = np.isfinite(gradient)
     squared = np.where(covered, gradient, 0) ** 2
@@ -104,7 +105,7 @@ def _at_width(pairs: Sequence[tuple[Grey, Grey]], width: float) -> list[Candidat
 
     def spectra(camera: int, matrix: Floats) -> tuple[NDArray[np.complexfloating], Floats]:
         fields = [_edge_field(pair[camera], matrix, size) for pair in pairs]
-        softened = [field + 2 * _box_filter(field, 1) for field, _ in fields]  # the truth lies between the steps tried
+        softened = [field + 2 * _box_filter(field, 1) for field, _ in fields]  # tolerates the coarse steps
         return np.fft.fft2(np.array(softened, np.complex64)), fields[0][1].astype(np.float32)
 
     to_canvas = centred(visible_zoom, 0, visible)
@@ -131,6 +132,7 @@ COARSE, FINE = 240, 460
 MOST_CANDIDATES = 6
 INLIER_PIXELS = 1.5
 LEAST_BLOCKS, LEAST_SHARE, MOST_INSTABILITY = 36, 0.15, 0.007
+"""An estimate is sure with this many inliers, as a number and as a share of the blocks, and if it is this stable."""
 
 
 class Estimate(NamedTuple):
@@ -181,9 +183,8 @@ def _refined(
         return Estimate(matrix, 0, len(centres), math.inf)
     inliers = _residuals(found, centres, shifts) < INLIER_PIXELS
     instability = _instability(centres, shifts, weights, kind, found, homography.corners((width, height))) / diagonal
-    return Estimate(
-        np.linalg.inv(to_canvas) @ found @ to_canvas @ matrix, int(inliers.sum()), len(centres), instability
-    )
+    refined = np.linalg.inv(to_canvas) @ found @ to_canvas @ matrix
+    return Estimate(refined, int(inliers.sum()), len(centres), instability)
 
 
 def _matches(
@@ -204,7 +205,7 @@ def _matches(
     rows, columns = np.divmod(scores.reshape(-1, span * span).argmax(1), span)
     each, row, column = np.arange(len(scores)), rows.clip(1, span - 2), columns.clip(1, span - 2)
     top = scores[each, row, column]
-    shifts = [
+    shifts = [  # the subpixel peak, by a parabola along each axis
         place - RADIUS + ((after - before) / (2 * (2 * top - before - after).clip(1e-6))).clip(-1, 1)
         for place, before, after in (
             (column, scores[each, row, column - 1], scores[each, row, column + 1]),
