@@ -46,6 +46,7 @@ def got10k_root(folders, tmp_path, monkeypatch):
     return Path("data")
 
 
+@pytest.mark.slow
 def test_got10k_drives_the_tracker_and_scores_as_eval_does(got10k_root, folders, monkeypatch):
     experiments = pytest.importorskip("got10k.experiments")
     from pitviper.adapters.got10k import Got10kTracker
@@ -80,6 +81,7 @@ def test_got10ks_test_split_is_run_for_its_server(got10k_root, capsys):
     assert run(["eval", "data/test", "--compare", "out"]) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("camera", ["visible", "both"])
 def test_trax_drives_the_tracker(folders, camera):
     trax, client = pytest.importorskip("trax"), pytest.importorskip("trax.client")

@@ -111,6 +111,7 @@ def align(tmp_path, image, heat):
     return status, json.loads((tmp_path / "a.json").read_text())
 
 
+@pytest.mark.slow
 def test_align_finds_a_narrow_turned_view_of_other_contrast(flown, tmp_path):
     image, truth = flown[0][0], homography.similarity(2.1, 0.06, 330, 60)
     heat = homography.resample(Image.fromarray(np.abs(image[..., 2] - np.float32(110))), truth, SIZES[0])
@@ -121,6 +122,7 @@ def test_align_finds_a_narrow_turned_view_of_other_contrast(flown, tmp_path):
     assert found == pytest.approx(homography.project(truth, outline), abs=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spread", [0, 200])
 def test_align_is_unsure_of_a_blank_or_unrelated_picture(flown, tmp_path, capsys, spread):
     other = Image.fromarray(np.random.default_rng(0).integers(0, spread + 1, (40, 50), np.uint8)).resize(SIZES[0])

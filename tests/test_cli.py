@@ -185,6 +185,7 @@ def test_awkward_boxes_track(typed, taken):
     assert len(later) == 11 and all(0.3 < box[2] / first[2] < 3 for box in later)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
 @pytest.mark.parametrize(("limit", "video"), [(30_000, "v.mp4"), (30_000, "v.mkv"), (1000, None)])
 def test_a_disk_that_fills_leaves_whole_rows_and_a_video_that_plays(limit, video):
@@ -225,6 +226,7 @@ def test_a_truncated_video_says_so_and_keeps_its_rows(capsys, kept):
     assert 0 < len(rows("cut.tracks.csv")) < 12
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "pipe"])
 def test_a_stopped_run_leaves_a_video_that_plays(ending):
@@ -256,6 +258,7 @@ def test_a_full_disk_gets_one_line(capsys):
     )
 
 
+@pytest.mark.slow
 def test_demo_follows_its_car(flown):
     assert run(["demo", "--frames", "10"]) == 0
     boxes = [[float(row[key]) for key in "xywh"] for row in rows("pitviper-demo/demo-tracks.csv")]
@@ -263,6 +266,7 @@ def test_demo_follows_its_car(flown):
     assert len(list(pitviper.read("pitviper-demo/demo-tracked.mp4"))) == 10
 
 
+@pytest.mark.slow
 def test_bench_shows_parts_that_add_up_and_only_the_stages_that_ran(capsys):
     assert run(["bench", "--frames", "3", "--tau", "0"]) == 0
     printed = capsys.readouterr().out
@@ -272,6 +276,7 @@ def test_bench_shows_parts_that_add_up_and_only_the_stages_that_ran(capsys):
     assert "decoding" in printed and printed.endswith("depth 1: 100%\n")
 
 
+@pytest.mark.slow
 def test_bench_takes_a_video_with_its_box(clip, capsys):
     assert run(["bench", str(clip), "--box", BOX, "--frames", "4", "--model", "hift"]) == 0
     assert "4 frames of 1280x720" in (printed := capsys.readouterr().out) and "early exit" not in printed

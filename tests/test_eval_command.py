@@ -52,6 +52,7 @@ def scores(capsys):
     return [line.split()[1:-1] for line in capsys.readouterr().out.splitlines()[4:-2]]
 
 
+@pytest.mark.slow
 def test_a_run_resumes_and_never_reuses_other_footage_models_or_settings(clips, tracked, capsys):
     def again(*arguments):
         tracked.clear()
@@ -91,6 +92,7 @@ def test_each_provider_runs_and_keeps_its_own_results(clips, tracked, monkeypatc
     assert {one.name[:-11] for one in Path("pitviper-results/clips").iterdir()} == {"adtrack", "adtrack-twin"}
 
 
+@pytest.mark.slow
 def test_shards_and_workers_give_the_same_files(clips, tracked, capsys):
     assert evaluate("--shard", "1/2", "--results", "one") == 0
     assert (tracked, capsys.readouterr().out) == (["a", "c"], "")
@@ -113,6 +115,7 @@ def test_a_bad_sequence_is_named_and_the_others_are_kept(clips, tracked, capsys)
     assert tracked == ["b", "c"]
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_one_line_and_keeps_the_finished_sequences(clips):
     for name in "ab":  # long enough to be running still when c is done; c gets the third worker
         for index in range(100, 5000):
@@ -154,6 +157,7 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_and_names_stay_text(clips, capsys):
     pytest.importorskip("pitviper.reports.report")
     (clips / "a").rename(clips / HOSTILE)

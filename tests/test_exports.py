@@ -64,6 +64,7 @@ def tracks(tmp_path, monkeypatch, clip):
     return Path("t.csv")
 
 
+@pytest.mark.slow
 def test_every_format_is_read_back(tracks):
     if not (python := os.environ.get("PITVIPER_READERS")):
         pytest.skip("set PITVIPER_READERS to a Python that has datumaro, motmetrics and pycocotools")

@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory")
+pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on memory"), pytest.mark.slow]
 CAPPED = "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**30,) * 2); import pitviper.cli as c; c.main()"
 BOX = ["--box", "9,9,20,20"]
 

@@ -42,6 +42,7 @@ def udp_url():
     return f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}?localaddr=127.0.0.1"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pitviper.InputWarning")
 def test_a_slow_consumer_gets_the_newest_frames_also_after_the_server_restarts(server, cameras):
     camera, seen = cameras(server.url), []
@@ -66,6 +67,7 @@ def test_a_slow_consumer_gets_the_newest_frames_also_after_the_server_restarts(s
         assert frame.index > index[-1] and frame.time > times[-1] + 0.5
 
 
+@pytest.mark.slow
 def test_the_command_streams_rows_resumes_and_times_out_without_telling_the_password(server, cameras):
     camera = cameras(server.url)
     command = [sys.executable, "-m", "pitviper", "track", server.url, "--box=9,9,60,60", "--out", "-", "--timeout", "6"]
@@ -82,6 +84,7 @@ def test_the_command_streams_rows_resumes_and_times_out_without_telling_the_pass
     assert f"no picture came from rtsp://127.0.0.1:{server.port} for 6 s" in told.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_wrong_password_is_refused_and_not_repeated(server, cameras):
     pitviper.read(cameras(server.url).url).close()
     with pytest.raises(pitviper.InputError, match="401") as caught:
@@ -89,6 +92,7 @@ def test_a_wrong_password_is_refused_and_not_repeated(server, cameras):
     assert "guessed" not in str(caught.value) and caught.value.__context__ is None
 
 
+@pytest.mark.slow
 def test_two_udp_cameras_are_tracked_together_until_the_end(cameras, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     visible, thermal = cameras(udp_url()).url, cameras(udp_url()).url
@@ -98,6 +102,7 @@ def test_two_udp_cameras_are_tracked_together_until_the_end(cameras, tmp_path, m
     assert next(pitviper.read("v.mp4")).image.shape == (180, 640, 3)
 
 
+@pytest.mark.slow
 def test_mjpeg_is_timed_as_it_arrives_and_a_recording_is_refused():
     picture = io.BytesIO()
     Image.new("RGB", (64, 48)).save(picture, "jpeg")

@@ -143,6 +143,7 @@ def test_a_rename_is_tried_again_on_a_mock_of_windows(monkeypatch, refusals):
     assert files() == {"a": b"new" if refusals == 2 else b"old"} and sum(pauses) < 2
 
 
+@pytest.mark.slow
 def test_an_unsure_alignment_does_not_replace_a_good_one(capsys):
     with VideoWriter("blank.mp4") as film:
         film.write(np.zeros((120, 320), np.uint8), {})

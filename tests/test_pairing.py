@@ -133,6 +133,7 @@ def test_streams_that_cannot_be_paired_are_told_why(visible, tmp_path):
         list(pitviper.read(images, thermal=ffv1(tmp_path / "u.mkv", numbered(12), 30)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["two files", "thermal-left", "thermal-right", "thermal alone"])
 def test_the_command_tracks_through_a_blackout_and_shows_each_view(flown, tmp_path, layout):
     images = [image[300:660, 100:580] for image in flown[0][:12]]

@@ -13,7 +13,7 @@ from pitviper.evaluation.results import find_result_sets
 from pitviper.evaluation.scoring import score
 from pitviper.evaluation.summary import summarise
 
-pytestmark = pytest.mark.filterwarnings("ignore::pitviper.InputWarning")
+pytestmark = [pytest.mark.filterwarnings("ignore::pitviper.InputWarning"), pytest.mark.slow]
 MEASURES = {"precision": "precision", "mpr": "precision", "norm_precision": "normalised_precision"}
 
 

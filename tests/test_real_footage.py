@@ -14,6 +14,7 @@ from pitviper.evaluation.passes import one_pass, start_frames
 from pitviper.evaluation.results import Track
 from pitviper.evaluation.scoring import score
 
+pytestmark = pytest.mark.slow
 # A little under docs/performance.md: another processor rounds differently, and one slip can decide a sequence.
 LEAST_SUCCESS = {"adtrack": 0.59, "hift": 0.53}
 LEAST_SUCCESS_FROM_THREE_STARTS = 0.625

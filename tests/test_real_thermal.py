@@ -10,6 +10,8 @@ from hardships import still_pairs
 
 from pitviper import Tracker
 
+pytestmark = pytest.mark.slow
+
 
 def scores(trials):
     table = thermal.measure({"": Tracker()}, trials)

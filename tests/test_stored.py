@@ -66,6 +66,7 @@ def test_a_recipe():
     assert recipe.rate(5, 0.5) == pytest.approx(0.001)
 
 
+@pytest.mark.slow
 def test_results_are_scored_as_the_report_says(tmp_path):
     pytest.importorskip("jinja2")
     assert run(["eval", str(STORED / "footage"), "--compare", str(STORED / "results"), "--report", str(tmp_path)]) == 0
@@ -96,6 +97,7 @@ def test_a_model_folder_tracks():
     assert scores_of(STORED / "model") == pytest.approx(np.loadtxt(STORED / "model-scores.txt"), rel=0.01)
 
 
+@pytest.mark.slow
 def test_its_weights_give_the_same_model(tmp_path):
     pytest.importorskip("torch")
     assert run(["export", str(STORED / "model"), "--out", str(tmp_path)]) == 0

@@ -69,6 +69,7 @@ def test_the_search_moves_with_a_jerk_of_the_camera(model, flown):
     assert not result.lost and iou(result.box, box._replace(x=box.x + 130, y=box.y - 190)) > 0.8
 
 
+@pytest.mark.slow
 def test_500_black_frames_are_lost_at_a_bounded_cost(model, flown, monkeypatch):
     tracker, black, calls, run = pitviper.Tracker(model), np.zeros_like(flown[0][0]), [], graphs.Graph.__call__
     before = follow(tracker, flown[0][:5], flown[1][0])[-1]
@@ -238,6 +239,7 @@ print(seen, sorted({{"torch", "cv2", "onnx"}} & set(sys.modules)))
     assert done.stdout == "['1'] []\n", done.stderr
 
 
+@pytest.mark.slow
 def test_one_thread_leaves_the_other_cores_alone():
     """NumPy's BLAS has threads of its own, which a large product would wake. They spin for a while when they start."""
     code = """if True:
