@@ -34,7 +34,7 @@ def distil(teacher: torch.nn.Module, student: torch.nn.Module, batches: Batches,
     optimisers = Muon(matrices, 0, weight_decay=0.01), torch.optim.AdamW(biases, 0, weight_decay=0)
     for step in range(steps):
         crops = batches[step].search.flatten(0, 1)
-        crops = torch.cat([crops, crops.transpose(1, 2).flip(1)])  # staging costs more than a second look
+        crops = torch.cat([crops, crops.transpose(1, 2).flip(1)])  # a rotated copy is cheaper than staging more
         with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16(crops.device)):
             with torch.no_grad():
                 wanted = teacher(crops)

@@ -9,8 +9,9 @@ equation numbers are not known, so its formulas are written out. docs/adtrack.md
 exit rule at tracking time is `backends.siamese.decoding.early_exit`.
 
 B is the batch. With two streams it holds all visible samples, then all thermal ones. N counts tokens and C is their
-width. S and T count the cells along a side of the search crop's and a template's map. Crops are (B, H, W, 3) BGR
-bytes; a thermal one is grey. Boxes are (B, 4) centre x, centre y, width and height, in pixels of their crop.
+width. S and T count the cells along a side of the search crop's and a template's map, and P the parts along a
+side of the target. Crops are (B, H, W, 3) BGR bytes; a thermal one is grey. A crop's detail is its features for each
+cell, which bypass the blocks. Boxes are (B, 4) centre x, centre y, width and height, in pixels of their crop.
 """
 
 import math
@@ -133,7 +134,7 @@ PAPER = ADTrackSettings(
 
 
 class PatchEmbedding(nn.Module):
-    """The paper's: a crop becomes (B, N, C) tokens, and (B, S * S, DETAIL_CHANNELS) detail with S * S = N."""
+    """The paper's embedding: from a crop to (B, N, C) tokens, and (B, S * S, DETAIL_CHANNELS) detail with S * S = N."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -146,7 +147,7 @@ class PatchEmbedding(nn.Module):
 
 
 class ConvEmbedding(DetailStem):
-    """The shipped model's: the same on a convolutional stem. Its detail has four cells for each token."""
+    """The shipped embedding, on a convolutional stem. Its detail has four cells for each token."""
 
     def __init__(self, stem: Stem | SlimStem, width: int) -> None:
         super().__init__(stem)
@@ -207,7 +208,7 @@ class Interaction(nn.Module):
         self.direction = direction
         inner = max(1, width // routers)
         self.hidden = nn.Linear(width, routers * inner)  # the routers' first layers, side by side
-        self.vote = nn.Parameter(torch.randn(routers, inner) * inner**-0.5)
+        self.vote = nn.Parameter(torch.randn(routers, inner) * inner**-0.5)  # and their second layers
         self.vote_bias = nn.Parameter(torch.zeros(routers))
 
     def holistic(self, tokens: Tensor) -> Tensor:
@@ -263,7 +264,7 @@ class Fusion(nn.Module):
         self.by_peak = nn.Parameter(torch.tensor(0.7))
         self.lead = nn.Parameter(torch.tensor(0.3))  # a bias towards the visible stream, whose pixels boxes use
         self.compare = nn.Conv2d(2 * channels, channels, 1)
-        self.mend = nn.Conv2d(channels, channels, 3, 1, 1)
+        self.mend = nn.Conv2d(channels, channels, 3, 1, 1)  # with `compare`, the correction
         with torch.no_grad():
             for parameter in (*self.trust.parameters(), *self.mend.parameters()):
                 parameter.mul_(0.02)
@@ -284,10 +285,11 @@ class Head(nn.Module):
 
     def __init__(self, settings: ADTrackSettings) -> None:
         super().__init__()
-        self.target_side, self.stride, channels = settings.target_side, settings.stride, settings.head_channels
+        self.target_side, self.stride = settings.target_side, settings.stride
+        channels = settings.head_channels
         self.norm = nn.LayerNorm(settings.width)
         self.expand = nn.Linear(settings.width, (PATCH // self.stride) ** 2 * DETAIL_CHANNELS)
-        self.prefer = nn.Linear(2 * FEATURE_CHANNELS, 1)
+        self.prefer = nn.Linear(2 * FEATURE_CHANNELS, 1)  # each part's weight for the updated template
         self.mix = nn.Conv2d(2 * PARTS**2 + FEATURE_CHANNELS, channels, 1)
         self.shape = nn.Linear(2, channels, bias=False)
         self.convs = nn.ModuleList(nn.Conv2d(channels, channels, 3, 1, step, step) for step in (1, 2, 1))
@@ -305,6 +307,7 @@ class Head(nn.Module):
 
         Sizes are relative to the fixed template's box, so that an error in the updated one does not compound.
         """
+        # Spread the tokens over cells, and compare each part of the templates with each search cell.
         fixed = templates[0]
         count, cells = fixed.tokens.shape[1], math.isqrt(detail.shape[1])
         sizes = [count] * len(templates) + [tokens.shape[1] - count * len(templates)]
@@ -314,6 +317,7 @@ class Head(nn.Module):
         matched, features = torch.split(search_cells + detail, [MATCH_CHANNELS, FEATURE_CHANNELS], 2)
         maps = self._parts(sampled) @ normalise(matched).mT  # (B, P * P, S * S) cosines
 
+        # Convolve those maps and the search's features in each stream, then fuse the streams.
         rows, columns = (moves[..., :cells, :cells] for moves in (fixed.rows, fixed.columns))  # for a narrow crop
         both = torch.cat([maps, centre_part_maps(maps, rows, columns)], 1)
         x = torch.cat([2 * both.mT, features], 2).view(len(maps), cells, cells, -1)
@@ -358,7 +362,7 @@ class ADTrack(nn.Module):
         self.embedding = PatchEmbedding(width) if plain else ConvEmbedding(stem(), width)
         self.template_position = nn.Parameter(_initial_positions(settings.template_size // PATCH, width))
         self.search_position = nn.Parameter(_initial_positions(settings.search_size // PATCH, width))
-        self.foreground = nn.Parameter(0.5 * torch.randn(width))
+        self.foreground = nn.Parameter(0.5 * torch.randn(width))  # marks template tokens inside the box
         self.updated_mark = nn.Parameter(torch.zeros(width))
         self.camera_marks = nn.Parameter(torch.zeros(2, width))
         self.blocks = nn.ModuleList(

@@ -93,8 +93,6 @@ SINGLE_PROCESS = ProcessGroup(0, 1)
 
 
 def current_group() -> ProcessGroup:
-    return (
-        ProcessGroup(distributed.get_rank(), distributed.get_world_size())
-        if distributed.is_initialized()
-        else SINGLE_PROCESS
-    )
+    if not distributed.is_initialized():
+        return SINGLE_PROCESS
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size())

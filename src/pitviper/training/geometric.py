@@ -61,7 +61,7 @@ def _outline(instance: Instance) -> Floats:
 
 
 def _fit(instance: Instance, placement: Placement) -> tuple[Floats, Box]:
-    """The (2, 3) map from the shot's picture to the crop, and the object's box there."""
+    """The (2, 3) map from the instance's picture to the crop, and the object's box there."""
     linear = _linear(placement)
     points = _outline(instance) @ linear.T
     low, high = points.min(0), points.max(0)

@@ -36,8 +36,8 @@ def still_instances(still: Still, size: int) -> list[Instance]:
     elif still.boxes is not None:
         boxes = [box_around(*row) for row in (still.boxes * np.tile(size_of(image), 2)).tolist()]
     if still.thermal:
-        thermal_image = load_thermal(still.thermal)
-        image = np.dstack([image, resized(GainControl.measure(thermal_image).apply(thermal_image), *size_of(image))])
+        thermal = load_thermal(still.thermal)
+        image = np.dstack([image, resized(GainControl.measure(thermal).apply(thermal), *size_of(image))])
     else:
         image = SyntheticThermal.draw(rng).add_to(image, mask)
     if not still.mask and still.boxes is None:
@@ -53,18 +53,16 @@ def frame_instances(sequence: Sequence, frames: Iterable[Frame], size: int, shru
         box = Box(*(sequence.truth[sequence.row_at(frame.index)] / shrunk).tolist())
         leading = frame.image
         views: list[View] = [] if leading is None else [VisibleView(leading)]
-        if (thermal_image := frame.thermal) is not None:
-            leading = thermal_image if leading is None else leading
-            to_visible = alignment.between(size_of(thermal_image), size_of(leading))
-            views.append(ThermalView(thermal_image, GainControl.measure(thermal_image), np.linalg.inv(to_visible)))
+        if (thermal := frame.thermal) is not None:
+            leading = thermal if leading is None else leading
+            to_visible = alignment.between(size_of(thermal), size_of(leading))
+            views.append(ThermalView(thermal, GainControl.measure(thermal), np.linalg.inv(to_visible)))
         if leading is not None and _usable(box, leading):
             region = Region(*centre(box), CONTEXT_SIDES * side(box.w, box.h), size)
             instance = _context([view.crop(region) for view in views], region, box, leading, frame.index, masks)
-            yield (
-                instance
-                if len(views) == 2
-                else replace(instance, image=synthetic.add_to(instance.image, instance.mask))
-            )
+            if len(views) == 1:
+                instance = replace(instance, image=synthetic.add_to(instance.image, instance.mask))
+            yield instance
 
 
 def _context(
@@ -79,7 +77,7 @@ def _context(
         scaling = np.array([[w / masks.shape[2], 0, x], [0, h / masks.shape[1], y]])
         mask = warp(masks[frame] * np.uint8(255), scaling, region.size)[kept].copy()
     inner = region.to_crop(box)
-    image = np.dstack([crops[0][kept], *(thermal_image[kept][..., 0] for thermal_image in crops[1:])])
+    image = np.dstack([crops[0][kept], *(thermal[kept][..., 0] for thermal in crops[1:])])
     return Instance(image, inner._replace(x=inner.x - left, y=inner.y - top), mask, frame)
 
 

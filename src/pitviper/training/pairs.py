@@ -45,6 +45,11 @@ from pitviper.training.photometric import (
 )
 from pitviper.training.recipe import Plain
 
+Cameras = Literal["visible", "thermal", "both"]
+Companion = tuple[Instance, Placement, float]
+"""An instance, its placement relative to the target's, and its darkness if it is a shadow."""
+TINT = 0.08
+
 
 class Pair(NamedTuple):
     fixed: View
@@ -165,9 +170,8 @@ class Stager:
     def _from_patch(self) -> Pair:
         """A textured patch of a still, in place of an object."""
         image = self._cutout().image
-        return self._views(
-            Instance(image, textured_patch(image, self.rng)), with_updated(*self._placements(0.5), self.rng)
-        )
+        patch = Instance(image, textured_patch(image, self.rng))
+        return self._views(patch, with_updated(*self._placements(0.5), self.rng))
 
     def _in_place(self) -> Pair:
         """A masked object, on its own background in the search crop."""
@@ -200,9 +204,7 @@ class Stager:
         placements = with_updated(first, replace(second, elastic=rng.uniform(0.01, 0.08)), rng)
         return self._collage((instance, instance, instance), placements)
 
-    def _collage(
-        self, instances: tuple[Instance, Instance, Instance], placements: Placements, rigid: bool = True
-    ) -> Pair:
+    def _collage(self, instances: tuple[Instance, ...], placements: Placements, rigid: bool = True) -> Pair:
         """Paste cut-outs on other backgrounds, among recoloured copies and clutter."""
         rng, size, last = self.rng, self.template_size, placements.search
         search = self._background(self.search_size)
@@ -224,12 +226,11 @@ class Stager:
             self._place(instance, placement, background, companion if rng.random() < 0.8 else None)
             for instance, placement, background in zip(instances, placements, [*backgrounds, search], strict=True)
         )
-        return Pair(
-            fixed, updated, placed if present else View(search, placed.box), present, rigid and keeps_layout(placements)
-        )
+        searched = placed if present else View(search, placed.box)
+        return Pair(fixed, updated, searched, present, rigid and keeps_layout(placements))
 
-    def _companion(self, instance: Instance) -> tuple[Instance, Placement, float] | None:
-        """Sometimes a shadow or neighbour that moves with the target: its instance, relative placement and darkness."""
+    def _companion(self, instance: Instance) -> Companion | None:
+        """Sometimes draw a shadow or a neighbour that moves with the target."""
         rng = self.rng
         if rng.random() > 0.45:
             return None
@@ -240,13 +241,7 @@ class Stager:
             return instance, replace(offset, rotation=rng.normal(0, 0.9)), rng.uniform(0.3, 0.85)
         return self._cutout(), offset, 0.0
 
-    def _place(
-        self,
-        instance: Instance,
-        placement: Placement,
-        background: Pixels,
-        companion: tuple[Instance, Placement, float] | None,
-    ) -> View:
+    def _place(self, instance: Instance, placement: Placement, background: Pixels, companion: Companion | None) -> View:
         """Paste an instance, and its companion if it has one, on a background."""
         rng, size = self.rng, len(background)
         if companion:
@@ -307,9 +302,6 @@ class Stager:
         return View(blend(crop, *cut_out(self._cutout(), placement, len(crop), self.rng)[:2]), box)
 
 
-Cameras = Literal["visible", "thermal", "both"]
-
-
 class Sample(NamedTuple):
     """A pair as the network and its loss take it. Crops are (cameras, H, W, 3)."""
 
@@ -354,29 +346,21 @@ def augment(pair: Pair, cameras: Cameras, rng: np.random.Generator) -> Sample:
     return Sample((fixed, updated if pair.updated else fixed), boxes, search, pair.search.box, pair.present, matchable)
 
 
-TINT = 0.08
-
-
 def plain_sample(pool: Pool, plain: Plain, settings: Settings, rng: np.random.Generator, serial: int) -> Sample:
     """A pair as the papers make it: crops that are shifted, scaled and tinted, with nothing pasted."""
     instances, flip = _three_instances(pool, rng, serial), rng.random() < plain.flip
     if not (present := rng.random() >= plain.negatives):
         instances[2] = _three_instances(pool, rng, serial)[2]
 
-    def placement(size: int, shift: float, scale: float) -> Placement:
-        x, y = rng.uniform(-shift, shift, 2) * settings.target_side
+    def jittered(instance: Instance, size: int, shift: float, scale: float) -> View:
+        x, y = size / 2 + rng.uniform(-shift, shift, 2) * settings.target_side
         wide, high = 1 + rng.uniform(-scale, scale, 2)
-        return Placement(
-            size / 2 + x, size / 2 + y, settings.target_side * math.sqrt(wide * high), 0, wide / high, 0, flip
-        )
+        length = settings.target_side * math.sqrt(wide * high)
+        return view(instance, Placement(x, y, length, aspect=wide / high, flip=flip), size)
 
-    size = settings.template_size
-    fixed, updated = (
-        view(instance, placement(size, plain.template_shift, plain.template_scale), size) for instance in instances[:2]
-    )
-    crop, box = view(
-        instances[2], placement(settings.search_size, plain.search_shift, plain.search_scale), settings.search_size
-    )
+    fixed = jittered(instances[0], settings.template_size, plain.template_shift, plain.template_scale)
+    updated = jittered(instances[1], settings.template_size, plain.template_shift, plain.template_scale)
+    crop, box = jittered(instances[2], settings.search_size, plain.search_shift, plain.search_scale)
     crops = fixed.crop, updated.crop, motion_blurred(crop, rng) if rng.random() < plain.blur else crop
     first, second, search = (_tinted(one, rng)[: settings.cameras] for one in crops)
     return Sample((first, second), (fixed.box, updated.box), search, box, present, [True] * settings.cameras)

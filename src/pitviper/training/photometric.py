@@ -137,12 +137,12 @@ def blinded(
     `shared` draws what the crops of one failure have in common, and `rng` draws each crop's own noise.
     """
     rng, size, kind = rng or shared, len(crop), shared.random()
-    if kind < 0.4:
+    if kind < 0.4:  # dark
         level, noise, haze = shared.uniform(0, 25), shared.uniform(0, 16), 0.0
-    elif kind < 0.8:
+    elif kind < 0.8:  # fogged
         level, noise, haze = shared.uniform(90, 230) * (1 - contrast), shared.uniform(0, 5), shared.uniform(0, 20)
         crop = np.asarray(cv2.GaussianBlur(crop, (0, 0), shared.uniform(0.3, 3)), np.uint8)
-    else:
+    else:  # saturated
         level, noise, haze, contrast = shared.uniform(170, 270), shared.uniform(0, 3), 0.0, 4 * contrast
     grain = max(4, round(size / shared.uniform(1, 3)))
     speckle = cv2.resize(rng.standard_normal((grain, grain, 1 if grey else 3), np.float32), (size, size))
@@ -166,7 +166,7 @@ class Material:
         curve = np.interp(np.linspace(0, len(knots) - 1, 256), np.arange(len(knots)), knots)
         return cls((1 / 3 + tint - tint.mean())[None], curve.clip(0, 255).astype(np.uint8))
 
-    def heat(self, image: Pixels) -> Pixels:
+    def apply(self, image: Pixels) -> Pixels:
         return np.asarray(cv2.LUT(cv2.transform(image, self.mixing), self.curve), np.uint8)
 
 
@@ -183,10 +183,9 @@ class SyntheticThermal:
     @classmethod
     def draw(cls, rng: np.random.Generator) -> "SyntheticThermal":
         level = rng.uniform(60, 140)
-        warmth = rng.uniform(30, 120) if rng.random() < 0.7 else rng.normal(0, 35)
-        return cls(
-            Material.draw(rng, level, rng.uniform(12, 55)), Material.draw(rng, level + warmth, rng.uniform(10, 50))
-        )
+        offset = rng.uniform(30, 120) if rng.random() < 0.7 else rng.normal(0, 35)
+        background = Material.draw(rng, level, rng.uniform(12, 55))
+        return cls(background, Material.draw(rng, level + offset, rng.uniform(10, 50)))
 
     def add_to(self, image: Pixels, mask: Pixels | None) -> Pixels:
         """Add a thermal fourth channel to a BGR picture. A grey picture may well be thermal, and serves as its own."""
@@ -194,7 +193,7 @@ class SyntheticThermal:
         if np.array_equal(sample[..., 0], sample[..., 2]):
             return np.dstack([image, image[..., 1]])
         smooth = np.asarray(cv2.medianBlur(image, 3), np.uint8)
-        heat = self.background.heat(smooth)
+        thermal = self.background.apply(smooth)
         if mask is not None:  # a little past the mask, so that a cut-out has no cold rim
-            heat = np.where(mask > 40, self.foreground.heat(smooth), heat)
-        return np.dstack([image, heat])
+            thermal = np.where(mask > 40, self.foreground.apply(smooth), thermal)
+        return np.dstack([image, thermal])
