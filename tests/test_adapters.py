@@ -74,6 +74,7 @@ def test_got10k_drives_the_tracker_and_scores_as_eval_does(got10k_root, folders,
     assert next(Path("pitviper-results").glob(f"GOT-10k/*/*/{first.name}")).read_text() == first.read_text()
 
 
+@pytest.mark.slow
 def test_got10ks_test_split_is_run_for_its_server(got10k_root, capsys):
     assert run(["eval", "data/test", "--results", "out"]) == 0
     assert "server" in capsys.readouterr().err

@@ -33,7 +33,7 @@ def scores(folder, truth, result):
     (folder / "result.txt").write_text("\n".join(result))
     rule = CONVENTIONS["drop-absent"]
     scored = score(open_benchmark(folder / "data").sequences, lambda _: [read_track(folder / "result.txt")], rule)
-    return {name: value[0] for name, value in scored.tally.measures(np.ones((1, 1)), rule).items()}
+    return {name: value[0] for name, value in scored.per_sequence.measures(np.ones((1, 1)), rule).items()}
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from streaming import FPS, PASSWORD, Camera, Server, free_port
 
 import pitviper
 from pitviper.cli import run
-from pitviper.media import addresses
+from pitviper.media.live import live_address
 
 
 @pytest.fixture
@@ -149,7 +149,7 @@ def test_silence_times_out():
     ],
 )
 def test_only_the_host_is_ever_shown(url, shown, capsys):
-    assert addresses.live_address(url).shown == shown
+    assert live_address(url).shown == shown
     assert run(["track", "a.mp4", url, "--box", "1,2,3,4"]) == 2
     assert shown in (told := capsys.readouterr().err) and "cret" not in told and "me:" not in told
 
@@ -165,8 +165,8 @@ def test_only_the_host_is_ever_shown(url, shown, capsys):
 )
 def test_a_camera_opens_through_the_systems_own_interface(monkeypatch, platform, name, opened):
     monkeypatch.setattr(sys, "platform", platform)
-    assert addresses.live_address(name)[:2] == opened
+    assert live_address(name)[:2] == opened
 
 
 def test_files_are_not_live():
-    assert [addresses.live_address(name) for name in ("12:30.mp4", "C:/a.mp4", "camera.mp4")] == [None] * 3
+    assert [live_address(name) for name in ("12:30.mp4", "C:/a.mp4", "camera.mp4")] == [None] * 3

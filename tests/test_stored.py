@@ -104,6 +104,7 @@ def test_its_weights_give_the_same_model(tmp_path):
     assert scores_of(tmp_path) == pytest.approx(scores_of(STORED / "model"), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_its_run_goes_on(folders, tmp_path, monkeypatch, capsys):
     torch = pytest.importorskip("torch")
     monkeypatch.setattr("pitviper.cli.fitting.finish", lambda *_: None)

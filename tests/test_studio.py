@@ -272,6 +272,7 @@ STEPS = st.sampled_from(["draw", "erase", "track", "back", "again", "stop"])
 
 
 @given(st.lists(st.tuples(STEPS, st.integers(0, FRAMES - 1), st.integers(0, FRAMES)), min_size=8))
+@pytest.mark.slow
 def test_only_deleting_removes_a_box_however_far_tracking_has_come(steps):
     target = edits.draw(Target("a"), 5, SAMPLE)
     for what, frame, progress in steps:
