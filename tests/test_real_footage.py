@@ -68,7 +68,8 @@ def test_the_long_term_f_score_reaches_nanotracks(passes, footage):
     for sequence, (run, *_) in zip(sequences, passes["adtrack"], strict=True):
         rows = np.array([[*sequence.boxes[0], 1], *([*one.box, one.score] for one in run.results)])
         tracks[sequence.name] = [Track(sequence.file, rows[:, :4], rows[:, 4])]
-    assert score(sequences, tracks.get, rule).tally.measures(np.ones((1, 23)), rule)["f_score"] >= 0.61
+    scores = score(sequences, tracks.get, rule).per_sequence
+    assert scores.measures(np.ones((1, 23)), rule)["f_score"] >= 0.61
 
 
 @pytest.fixture(scope="module")
