@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 from pitviper.geometry import Box, Flags, Floats, Pixels
-from pitviper.media.scene import Scene
+from pitviper.media.scene import Modality, Scene, View
 
 State = TypeVar("State")
 
@@ -68,3 +68,27 @@ class Backend(Protocol[State]):
 
     def inspect(self, state: State) -> Inspection:
         return Inspection()
+
+
+class Proposal(NamedTuple):
+    """Where a lost target may be."""
+
+    box: Box
+    score: float
+
+
+@runtime_checkable
+class Guidable(Backend[State], Protocol[State]):
+    """A back end that the guide can correct."""
+
+    def correct(self, state: State, scene: Scene, box: Box, as_template: bool) -> None:
+        """The target is in this box. What is known of its motion and of distractors stays."""
+
+    def hold(self, state: State, size: Box) -> None:
+        """The target is lost, and stays so until it is corrected. The search goes on, for a target of this size."""
+
+    def proposals(self, state: State) -> list[Proposal]:
+        """What the last step found of a held target."""
+
+    def moving_views(self, state: State, scene: Scene) -> dict[Modality, View]:
+        """The scene's views, less one that has frozen."""

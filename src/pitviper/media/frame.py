@@ -27,12 +27,14 @@ class Frame:
             depth, or (H, W, 3) BGR bytes. None when there is none for this moment.
         index: Its place in the source, from 0.
         time: Seconds since the source's first frame.
+        live: It comes from a stream or a camera, so the guide must not delay it.
     """
 
     image: Pixels | None = field(repr=False)
     thermal: ImageArray | None = field(default=None, repr=False)
     index: int
     time: float
+    live: bool = False
 
 
 class Picture(NamedTuple):

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, Self, get_args
 
@@ -94,7 +95,7 @@ class Reader:
         if (frame := next(self._frames, None)) is None:
             self._warn_of_skipped()
             raise StopIteration
-        return frame
+        return replace(frame, live=True) if self._live else frame
 
     def __enter__(self) -> Self:
         return self

@@ -110,6 +110,12 @@ def _samples(picture: ImageArray, x: float, y: float, span: float) -> ImageArray
     return picture[rows, columns] if picture.ndim == 2 else picture[rows, columns, 1]
 
 
+def contrast(crop: Pixels) -> float:
+    """The standard deviation of a square crop's 8x8 blocks, in which a dark picture's noise has averaged out."""
+    blocks = len(crop) // 8
+    return float(crop[..., 1].reshape(blocks, 8, blocks, 8).mean((1, 3), np.float32).std())
+
+
 class Stopwatch:
     """Where the time goes, for `pitviper bench`."""
 

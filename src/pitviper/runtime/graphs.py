@@ -50,7 +50,9 @@ def locate(model: str | os.PathLike[str]) -> Path:
 
 
 class Graph:
-    def __init__(self, path: Path, threads: int, providers: list[str]) -> None:
+    def __init__(self, path: Path | bytes, threads: int, providers: Sequence[str] = ("CPUExecutionProvider",)) -> None:
+        """`path` is an ONNX file, or its content."""
+        self.name = "in memory" if isinstance(path, bytes) else str(path)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = 4
@@ -61,11 +63,10 @@ class Graph:
                 path, options, providers=providers, disabled_optimizers=SLOWER, enable_fallback=False
             )
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise InputError(f"cannot load the graph {path}: {str(error).splitlines()[0]}") from error
+            raise InputError(f"cannot load the graph {self.name}: {str(error).splitlines()[0]}") from error
         if providers[0] not in self._session.get_providers():  # it is built in, but its libraries did not load
             raise InputError(f"ONNX Runtime could not start {providers[0]}: are its device and libraries there?")
         self._session.disable_fallback()  # older versions ignore the argument
-        self.path = path
         self.inputs: Shapes = {value.name: value.shape for value in self._session.get_inputs()}
         self.outputs: Shapes = {value.name: value.shape for value in self._session.get_outputs()}
 
@@ -131,7 +132,7 @@ class Graphs:
         for graph in stages:
             _check_inputs(graph, known)
             if not {"scores", "boxes"} <= graph.outputs.keys():
-                raise InputError(f"{graph.path} does not fit its manifest: a stage must give scores and boxes")
+                raise InputError(f"{graph.name} does not fit its manifest: a stage must give scores and boxes")
             known |= graph.outputs
 
     def embed(self, crop: Pixels, box: Box) -> Tensors:
@@ -153,4 +154,4 @@ def template_inputs(crop: Pixels, box: Box) -> Tensors:
 def _check_inputs(graph: Graph, known: Shapes) -> None:
     for name, shape in graph.inputs.items():
         if known.get(name) != shape:
-            raise InputError(f"{graph.path} does not fit its manifest: it needs {name} of shape {shape}")
+            raise InputError(f"{graph.name} does not fit its manifest: it needs {name} of shape {shape}")

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pitviper.errors import InputError
-from pitviper.geometry import LEAST_EXTENT, Box, ImageArray, Pixels
+from pitviper.geometry import LEAST_EXTENT, Box, ImageArray, Pixels, Point
 from pitviper.media.frame import Frame, check_size, size_of
 
 MAX_TARGETS = 256
@@ -93,3 +93,18 @@ def as_box(values: Iterable[float] | None, width: int, height: int) -> Box:
 
 def _shown(numbers: Iterable[float]) -> str:
     return ",".join(f"{value:g}" for value in numbers)
+
+
+def check_prompt(box: Iterable[float] | None, point: Iterable[float] | None) -> Box | Point:
+    """What a target starts from: a box or a point, not both."""
+    if point is None:
+        return check_box(box)
+    if box is not None:
+        raise InputError("give a box or a point, not both")
+    try:
+        x, y = map(float, () if isinstance(point, str) else point)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a point must be two numbers, x and y, not {point!r}") from error
+    if not math.isfinite(x + y):
+        raise InputError(f"the point {_shown((x, y))} must be two finite numbers")
+    return Point(x, y)

@@ -4,17 +4,22 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pitviper.backends.base import Backend, Inspection, Result
+from pitviper.backends.base import Backend, Guidable, Inspection, Result
 from pitviper.backends.siamese import SiameseBackend
 from pitviper.errors import InputError
-from pitviper.geometry import Box, Floats, ImageArray, Pixels
+from pitviper.geometry import Box, Floats, ImageArray, Pixels, Point
 from pitviper.media.alignment import AlignmentLike, as_alignment
 from pitviper.media.frame import Frame
 from pitviper.media.scene import CameraState, Scene, next_scene
 from pitviper.runtime.graphs import DEFAULT, MAX_THREADS, Graphs
-from pitviper.tracking.inputs import MAX_TARGETS, as_box, as_pictures, as_time, check_box, check_name
+from pitviper.tracking.inputs import MAX_TARGETS, as_box, as_pictures, as_time, check_name, check_prompt
+
+if TYPE_CHECKING:
+    from pitviper.backends.sam.guide import Guide
+
+GuideLike = bool | str | os.PathLike[str]
 
 BACKENDS: dict[str, Callable[[], Backend[Any]]] = {}
 """Back ends that a model's name selects. Any other name or folder is a model for the Siamese back end."""
@@ -36,6 +41,7 @@ class Model:
     def __init__(
         self, model: str | os.PathLike[str] | Backend[Any] = DEFAULT, *, threads: int = 1, provider: str = "cpu"
     ) -> None:
+        self._threads = threads
         self._backend: Backend[Any]
         if not isinstance(model, str | os.PathLike):
             self._backend = model
@@ -53,6 +59,21 @@ def backend_of(model: Model, tau: float | None = None) -> Backend[Any]:
     return model._backend.with_tau(tau)
 
 
+def _make_guide(guide: GuideLike, backend: Backend[Any], threads: int, masks: bool) -> "Guide | None":
+    if masks and not guide:
+        raise InputError("masks come from the guide: give guide=True too")
+    if not guide:
+        return None
+    if not isinstance(backend, Guidable):
+        raise InputError("this model cannot be guided")
+    # Imported here, so that tracking without the guide starts quickly.
+    from pitviper.backends.sam.guide import Guide
+    from pitviper.backends.sam.segmenter import load_segmenter
+    from pitviper.backends.sam.weights import find_weights
+
+    return Guide(load_segmenter(find_weights(None if guide is True else guide), threads), backend, masks)
+
+
 class Session:
     """Follows several targets through one run of frames. A refused frame leaves it as it was.
 
@@ -60,6 +81,10 @@ class Session:
 
     Args:
         model: A shipped model's name, a model folder, or a loaded `Model` to share.
+        guide: Have SAM 2.1 check and correct the model. True downloads its weights once; or name their folder.
+        masks: Have the guide give a mask in every frame, which is much slower.
+        live: Run the guide on a thread of its own, so that it never delays a frame. Results then depend on
+            timing. If not given, it does so for frames that `read` takes from a stream or a camera.
         threads: How many threads run the network for one target; 1 if not given. A loaded model has its own.
         workers: How many targets are tracked at once; one for each core if not given. Results do not depend on it.
         tau: The early exit's threshold, from 0 to 1. Raising it runs more of the network, and
@@ -74,6 +99,9 @@ class Session:
         self,
         model: str | os.PathLike[str] | Model = DEFAULT,
         *,
+        guide: GuideLike = False,
+        masks: bool = False,
+        live: bool | None = None,
         threads: int | None = None,
         workers: int | None = None,
         tau: float | None = None,
@@ -87,20 +115,22 @@ class Session:
         elif threads is not None:
             raise InputError("a loaded model has its own threads: give threads= to pitviper.Model")
         self._backend, self._rgb, self._alignment = backend_of(model, tau), rgb, as_alignment(alignment)
+        self._guide, self._live = _make_guide(guide, self._backend, model._threads, masks), live
         workers = workers or usable_cores()
         self._pool = ThreadPoolExecutor(workers, "pitviper") if workers > 1 else None
         self._cameras: CameraState | None = None
         self._states: dict[str, Any] = {}
-        self._wanted: dict[str, Box | None] = {}
-        """The targets of the next frame. One that starts there has its box."""
+        self._wanted: dict[str, Box | Point | None] = {}
+        """The targets of the next frame. One that starts there has its box or its point."""
         self._lock = threading.Lock()
 
-    def add(self, name: str, box: Iterable[float]) -> None:
+    def add(self, name: str, box: Iterable[float] | None = None, *, point: Iterable[float] | None = None) -> None:
         """Start a target on `box` (x, y, w, h) in the next frame. A target that has this name starts again.
 
+        With the guide, a `point` (x, y) on the object is enough.
         Boxes are in the visible picture's pixels, or in the thermal one's if the first frame has no other.
         """
-        name, checked = check_name(name), check_box(box)
+        name, checked = check_name(name), self._check_prompt(box, point)
         with self._lock:
             if name not in self._wanted and len(self._wanted) >= MAX_TARGETS:
                 raise InputError(f"a session takes up to {MAX_TARGETS} targets")
@@ -132,9 +162,22 @@ class Session:
         """
         scene = self._next_scene(self._cameras, frame, thermal, time)
         with self._lock:
-            wanted = {name: box and self._inside(name, box, scene) for name, box in list(self._wanted.items())}
+            wanted = {
+                name: self._first_box(name, start, scene) if start else None for name, start in [*self._wanted.items()]
+            }
             self._wanted = dict.fromkeys(wanted)
-        return self._advance(scene, wanted)
+        return self._advance(scene, wanted, frame)
+
+    def _check_prompt(self, box: Iterable[float] | None, point: Iterable[float] | None) -> Box | Point:
+        if point is not None and not self._guide:
+            raise InputError("it takes the guide to start from a point: give guide=True, or a box")
+        return check_prompt(box, point)
+
+    def _box_for(self, prompt: Box | Point, scene: Scene) -> Box:
+        if isinstance(prompt, Point):
+            assert self._guide is not None
+            prompt = self._guide.box_at(prompt, scene)
+        return as_box(prompt, *scene.size)
 
     def _next_scene(
         self, last: CameraState | None, frame: Frame | Pixels | None, thermal: ImageArray | None, time: float | None
@@ -144,9 +187,9 @@ class Session:
         self._backend.check(scene)
         return scene
 
-    def _inside(self, name: str, box: Box, scene: Scene) -> Box:
+    def _first_box(self, name: str, prompt: Box | Point, scene: Scene) -> Box:
         try:
-            return as_box(box, *scene.size)
+            return self._box_for(prompt, scene)
         except InputError as error:
             if name in self._states:
                 self._wanted[name] = None
@@ -154,7 +197,7 @@ class Session:
                 del self._wanted[name]
             raise InputError(f"{name}: {error}") from error
 
-    def _advance(self, scene: Scene, wanted: dict[str, Box | None]) -> dict[str, Result]:
+    def _advance(self, scene: Scene, wanted: dict[str, Box | None], frame: object) -> dict[str, Result]:
         def track(name: str) -> tuple[Any, Result]:
             if box := wanted[name]:
                 return self._backend.start(scene, box), Result(box=box, score=1.0, lost=False, depth=0, time=scene.time)
@@ -163,7 +206,11 @@ class Session:
         run = self._pool.map if self._pool and len(wanted) > 1 else map
         tracked = dict(zip(wanted, run(track, wanted), strict=True))
         self._cameras, self._states = scene.cameras, {name: state for name, (state, _) in tracked.items()}
-        return {name: result for name, (_, result) in tracked.items()}
+        if self._guide is None:
+            return {name: result for name, (_, result) in tracked.items()}
+        live = isinstance(frame, Frame) and frame.live if self._live is None else self._live
+        with scene.timing("guide"):
+            return self._guide.update(scene, tracked, live, run)
 
 
 def check_cameras(session: Session, image: Pixels | None, thermal: ImageArray | None) -> None:
@@ -184,12 +231,25 @@ class Tracker:
         self,
         model: str | os.PathLike[str] | Model = DEFAULT,
         *,
+        guide: GuideLike = False,
+        masks: bool = False,
+        live: bool | None = None,
         threads: int | None = None,
         tau: float | None = None,
         rgb: bool = False,
         alignment: AlignmentLike | None = None,
     ) -> None:
-        self._session = Session(model, threads=threads, workers=1, tau=tau, rgb=rgb, alignment=alignment)
+        self._session = Session(
+            model,
+            guide=guide,
+            masks=masks,
+            live=live,
+            threads=threads,
+            workers=1,
+            tau=tau,
+            rgb=rgb,
+            alignment=alignment,
+        )
 
     @property
     def templates(self) -> tuple[Pixels, ...]:
@@ -206,15 +266,18 @@ class Tracker:
         frame: Frame | Pixels | None = None,
         box: Iterable[float] | None = None,
         *,
+        point: Iterable[float] | None = None,
         thermal: ImageArray | None = None,
         time: float | None = None,
     ) -> Result:
         """Start, or start again, on the object in `box` (x, y, w, h), less any part outside the picture.
 
+        With the guide, a `point` (x, y) on the object is enough.
         Boxes are in the visible picture's pixels, or in the thermal one's if `init` has no other.
         """
         scene = self._session._next_scene(None, frame, thermal, time)
-        return self._session._advance(scene, {self._NAME: as_box(box, *scene.size)})[self._NAME]
+        start = self._session._box_for(self._session._check_prompt(box, point), scene)
+        return self._session._advance(scene, {self._NAME: start}, frame)[self._NAME]
 
     def update(
         self, frame: Frame | Pixels | None = None, *, thermal: ImageArray | None = None, time: float | None = None
@@ -223,7 +286,7 @@ class Tracker:
         if (last := self._session._cameras) is None:
             raise InputError("call init with a frame and a box before update")
         scene = self._session._next_scene(last, frame, thermal, time)
-        return self._session._advance(scene, {self._NAME: None})[self._NAME]
+        return self._session._advance(scene, {self._NAME: None}, frame)[self._NAME]
 
 
 def seconds_by_part(tracker: Tracker) -> dict[str, float]:

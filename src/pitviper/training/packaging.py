@@ -119,9 +119,9 @@ def quantise(folder: Path, pairs: list[list[Sample]]) -> None:
         if narrow := graphs.manifest.narrow:
             crops = ({"search": one.narrowed(narrow.size).search} for one in samples)
             ((graph, _),) = graphs.stages(cameras, narrow=True)
-            _quantise_graph(graph.path, [{**one, **crop} for one, crop in zip(known, crops, strict=True)])
+            _quantise_graph(Path(graph.name), [{**one, **crop} for one, crop in zip(known, crops, strict=True)])
         for graph, _ in graphs.stages(cameras):
-            _quantise_graph(graph.path, known)
+            _quantise_graph(Path(graph.name), known)
             known = [{**one, **graph(one)} for one in known]
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from pitviper.backends.base import Inspection, Result
+from pitviper.backends.base import Inspection, Proposal, Result
 from pitviper.backends.siamese.config import Config
 from pitviper.backends.siamese.decoding import Candidate, decode, decode_with_penalty, early_exit, may_exit
 from pitviper.backends.siamese.policy import LongTermPolicy, Policy, Query, ShortTermPolicy, State
@@ -38,6 +38,7 @@ class Target:
     frame_size: Size
     padding: Colour
     freeze: FreezeDetector = field(default_factory=FreezeDetector)
+    frozen: Modality | None = None
     surroundings: Thumbnail | None = None
     redetector: Redetector | None = None
     template_age: int = 0
@@ -89,10 +90,10 @@ class SiameseBackend:
         predicted = policy.predict(self._with_finer_shift(target, scene))
 
         region = self._region(target, predicted, policy.box, self._manifest.search_size)
-        frozen = target.freeze.update(scene.views, region)
-        views = {modality: view for modality, view in scene.views.items() if modality != frozen}
+        target.frozen = target.freeze.update(scene.views, region)
+        views = self.moving_views(target, scene)
         local = self._search_narrowly(target, scene, views, predicted) or self._search(target, scene, views, region)
-        if frozen and (local is None or local.score < config.found_score):  # it may just be a still scene
+        if target.frozen and (local is None or local.score < config.found_score):  # it may just be a still scene
             local = self._search(target, scene, scene.views, region)
         if local is None:  # the one camera that is there has never shown the target
             return Result(box=policy.box, score=0.0, lost=True, depth=0, time=scene.time)
@@ -106,6 +107,21 @@ class SiameseBackend:
         target.score_map, lost = chosen.exit.scores, policy.state.lost
         score = self._probability(chosen.score, lost)
         return Result(box=policy.box, score=score, lost=lost, depth=chosen.exit.depth, time=scene.time)
+
+    def correct(self, state: Target, scene: Scene, box: Box, as_template: bool) -> None:
+        state.policy.correct(box)
+        state.redetector, state.template_age = None, 0
+        if as_template:
+            self._take_templates(state, scene, self.moving_views(state, scene))
+
+    def hold(self, state: Target, size: Box) -> None:
+        state.policy.hold(size)
+
+    def proposals(self, state: Target) -> list[Proposal]:
+        return [Proposal(one.box, self._probability(one.score, lost=False)) for one in state.policy.proposals]
+
+    def moving_views(self, state: Target, scene: Scene) -> Views:
+        return {modality: view for modality, view in scene.views.items() if modality != state.frozen}
 
     def _with_finer_shift(self, target: Target, scene: Scene) -> Scene:
         """For a small target, the ground's shift is measured again, close around it."""

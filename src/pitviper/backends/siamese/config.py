@@ -56,6 +56,8 @@ class Config(Tuning):
     """After a cut to another scene, any candidate needs this share of the mean score."""
     proposal_share: float = 0.6
     """A candidate with this share of the score that it needs is worth verifying."""
+    least_proposed_score: float = 0.3
+    """While the guide holds a target lost, it is told of each candidate with this score."""
     verifying_looks: int = 3
     """How often a proposal is looked at before it is dropped, unless it is passing."""
     verifying_passes: int = 2

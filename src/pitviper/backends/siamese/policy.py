@@ -51,6 +51,8 @@ class Query(NamedTuple):
 class Policy(Protocol):
     box: Box
     state: State
+    proposals: list[Candidate]
+    """The last frame's candidates, while the target is held."""
 
     @property
     def lost_frames(self) -> int:
@@ -70,6 +72,12 @@ class Policy(Protocol):
     def update(self, local: Candidate, redetected: Candidate | None) -> Candidate:
         """Returns the candidate that the frame's result rests on."""
 
+    def hold(self, size: Box) -> None:
+        """The guide calls the target lost. Only `correct` can end that."""
+
+    def correct(self, box: Box) -> None:
+        """The guide has found the target in this box."""
+
 
 class ShortTermPolicy:
     """HiFT's own way: every peak is taken, and nothing is searched for."""
@@ -79,9 +87,16 @@ class ShortTermPolicy:
 
     def __init__(self, box: Box, config: Config) -> None:
         self.box, self.state, self._config = box, State.TRACKING, config
+        self.proposals: list[Candidate] = []
 
     def move(self, box: Box) -> None:
         self.box = box
+
+    def hold(self, size: Box) -> None:
+        self.box = moved_to(size, Point.centre_of(self.box))
+
+    def correct(self, box: Box) -> None:
+        self.box, self.state = box, State.TRACKING
 
     def predict(self, scene: Scene) -> Point:
         return Point.centre_of(self.box)
@@ -92,6 +107,7 @@ class ShortTermPolicy:
     def update(self, local: Candidate, redetected: Candidate | None) -> Candidate:
         self.box = local.box
         self.state = State.LOST if local.score < self._config.lost_score else State.TRACKING
+        self.proposals = [] if self.state.lost else [local]
         return local
 
 
@@ -112,6 +128,8 @@ class _Loss:
     """The picture cut to another scene, so neither the camera's motion nor weak peaks say where the target is."""
     scene: Thumbnail | None = None
     """The scene from before the cut, until it comes back."""
+    held: bool = False
+    """Only the guide can end this loss. What would have ended it is offered in `proposals`."""
     frames: int = 0
     seconds: float = 0.0
     searches: int = 0
@@ -126,6 +144,21 @@ class LongTermPolicy:
         self._frame_size: Size = (0, 0)
         self._frames_seen = 1
         self._last_score, self._mean_score = 0.0, config.update_score
+        self.proposals: list[Candidate] = []
+
+    def hold(self, size: Box) -> None:
+        self.box = moved_to(size, Point.centre_of(self.box))
+        self._loss = self._loss or _Loss(Point.centre_of(self.box))
+        self._loss.held = True
+        if not self.state.lost:
+            self.state = State.LOST
+
+    def correct(self, box: Box) -> None:
+        position = Point.centre_of(box)
+        if position.distance(self._motion.target.position) > side(box.w, box.h):
+            self._motion = MotionModel(position, self._config)
+        self._motion.target.position, self._motion.crossing = position, False
+        self.box, self.state, self._loss, self.proposals = box, State.TRACKING, None, []
 
     @property
     def lost_frames(self) -> int:
@@ -154,7 +187,7 @@ class LongTermPolicy:
                 loss.scene = None
         elif camera.cut and len(scene.views) == 1:  # with two cameras, it is more likely that one has gone blind
             last_seen = loss.last_seen if loss else Point.centre_of(self.box)
-            self._loss = loss = _Loss(last_seen, after_cut=True, scene=camera.before)
+            self._loss = loss = _Loss(last_seen, after_cut=True, scene=camera.before, held=bool(loss and loss.held))
             self.state = State.LOST
         if loss and loss.after_cut:
             self._motion = MotionModel(loss.last_seen, config)
@@ -164,13 +197,13 @@ class LongTermPolicy:
 
     def redetection(self, local: Candidate) -> Query | None:
         config, loss = self._config, self._loss
-        if not loss or not loss.frames or local.score >= self._needed_score(loss, share=0):
+        if not loss or not loss.frames or (local.score >= self._needed_score(loss, share=0) and not loss.held):
             return None
         if loss.proposal:
             return Query(loss.proposal.box, Point.centre_of(loss.proposal.box))
         nearly_found = local.score >= config.nearly_found_share * config.lost_score and not loss.after_cut
         interval = config.search_frames * (2 if loss.seconds > config.long_loss_seconds else 1)
-        if nearly_found or loss.frames % interval:
+        if (nearly_found and not loss.held) or loss.frames % interval:
             return None
         drifted = loss.last_seen.distance(self._motion.target.position) > side(self.box.w, self.box.h)
         if drifted and loss.frames % config.revisit_turns == 0:
@@ -183,14 +216,16 @@ class LongTermPolicy:
         if loss is None:
             if local.score < config.lost_score:
                 loss = _Loss(Point.centre_of(self.box))
-        elif local.score >= self._needed_score(loss, share=0):
-            loss = None
-        elif query := self.redetection(local):
-            if query.position is None:
-                loss.searches += 1
-            if self._verify(loss, local, redetected) and redetected:
-                loss, chosen = None, redetected
-                self._motion = MotionModel(Point.centre_of(chosen.box), config)
+        else:
+            found = self._found(loss, local, redetected)
+            if loss.held:
+                self.proposals = [
+                    one for one in (local, redetected) if one and one.score >= config.least_proposed_score
+                ]
+            elif found:
+                loss, chosen = None, found[0]
+                if chosen is not local:
+                    self._motion = MotionModel(Point.centre_of(chosen.box), config)
 
         self._loss, self._last_score = loss, chosen.score
         self._place_box(chosen)
@@ -203,6 +238,17 @@ class LongTermPolicy:
             self.state = State.UNCERTAIN if self._motion.crossing else State.TRACKING
         return chosen
 
+    def _found(self, loss: _Loss, local: Candidate, redetected: Candidate | None) -> list[Candidate]:
+        """The candidates that have proved to be the lost target."""
+        found = [local] if local.score >= self._needed_score(loss, share=0) else []
+        if query := self.redetection(local):
+            if query.position is None:
+                loss.searches += 1
+            if self._verify(loss, 0 if loss.held else local.score, redetected) and redetected:
+                found.append(redetected)
+                loss.proposal = None
+        return found
+
     def _at_edge(self) -> bool:
         (width, height), position = self._frame_size, self._motion.target.position
         margin = min(position.x, position.y, width - position.x, height - position.y)
@@ -214,10 +260,10 @@ class LongTermPolicy:
             share = self._config.other_scene_share
         return max(self._config.found_score, self._mean_score * share)
 
-    def _verify(self, loss: _Loss, local: Candidate, redetected: Candidate | None) -> bool:
+    def _verify(self, loss: _Loss, to_beat: float, redetected: Candidate | None) -> bool:
         """Start, keep or drop the proposal. Returns whether it has proved to be the target."""
         config, needed = self._config, self._needed_score(loss, self._config.redetection_share)
-        if redetected is None or redetected.score <= max(local.score, config.proposal_share * needed):
+        if redetected is None or redetected.score <= max(to_beat, config.proposal_share * needed):
             loss.proposal = None
             return False
         proposal = loss.proposal or _Proposal(redetected.box)
@@ -234,5 +280,10 @@ class LongTermPolicy:
             motion.coast()
             self.box = moved_to(self.box, motion.target.position)
         else:
-            motion.update(position, chosen.distractor, side(self.box.w, self.box.h), confident=not self._loss)
+            motion.update(
+                position,
+                chosen.distractor,
+                side(self.box.w, self.box.h),
+                confident=not self._loss or (chosen.score >= self._config.found_score and self._loss.held),
+            )
             self.box = moved_to(self.box, position) if motion.crossing else chosen.box

@@ -1,0 +1,77 @@
+"""Every parameter of the guide. Presence is SAM's logit that the target is there; quality is its predicted IoU."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Config:
+    # The region that SAM sees
+    context: float = 2.8
+    """Its width, in square roots of the box's area."""
+    least_span: float = 64
+    """Pixels."""
+    sweep_context: float = 5
+    """The same, where a lost target is sought with nothing to go by."""
+
+    # When to check
+    calm_seconds: float = 0.23
+    urgent_seconds: float = 0.09
+    """After the fast model was unsure, jumped or changed size, or when there is a lead on a lost target."""
+    long_loss_seconds: float = 3
+    """After this long, sweeps come half as often, and the target's old course is followed no further."""
+    checks_a_second: float = 5.5
+    """Each target's allowance. What it does not use, it can save up to `saved_checks`."""
+    saved_checks: float = 6
+    most_checks_a_second: float = 16.5
+    """For all targets together."""
+    unsure_score: float = 0.6
+    jump_sides: float = 0.5
+    size_alarm: float = 1.25
+    revisit_seconds: float = 1.5
+    """A proposal is not checked if its position failed a check within this time."""
+
+    # The verdict
+    least_prompt_iou: float = 0.35
+    """A prompt's mask needs this quality, and this IoU with the box. Otherwise the fast model goes on alone for now."""
+    motion_weight: float = 0.25
+    """Of SAM's masks, the best has the highest quality plus this times its IoU with the expected box."""
+    least_quality: float = 0.5
+    continuing_share: float = 0.4
+    """SAM needs this share of the target's usual presence for a mask that continues the track..."""
+    seconded_share: float = 0.52
+    """...this for a lost target that the fast model sees in the same place..."""
+    overruling_share: float = 0.75
+    """...and this for any other..."""
+    overruling_presence: float = 4.6
+    """...which must also have this much."""
+    continuing_iou: float = 0.25
+    continuing_seconds: float = 0.45
+    """A track continues for this long after a passed check."""
+    agreeing_iou: float = 0.5
+    agreeing_presence: float = 1
+    """It is enough for a mask that agrees with the fast model's box, while the target is not lost."""
+    most_size_change: float = 1.7
+    """A mask that differs more from the expected size counts only if the next check finds the same."""
+    clear_share: float = 0.8
+    """With this share of its usual presence, the target is in full view: its size and looks are remembered."""
+    blind_share: float = 0.35
+    """Of two cameras, one that has only this share of its usual contrast is blind..."""
+    least_contrast: float = 4
+    """...and so is one with fewer grey levels of it than this."""
+
+    # The correction
+    margin_share: float = 0.5
+    """The given box is rarely just the mask's extent. This share of the difference is kept."""
+    guide_weight: float = 0.65
+    """Where both agree, the box is a weighted mean of SAM's and the fast model's."""
+    memory_seconds: float = 0.7
+    """Apart from the newest, memories are at least this far apart."""
+    template_seconds: float = 0.45
+    stale_seconds: float = 2
+    """The camera that is not in use gets a fresh memory this often."""
+
+    # Clicks
+    click_spans: tuple[float, ...] = (1 / 8, 1 / 3, 0.9)
+    """A click says nothing of size, so SAM sees it in regions this wide, as shares of the picture's mean side."""
+    click_quality_slack: float = 0.1
+    same_offer_iou: float = 0.6
