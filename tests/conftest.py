@@ -8,6 +8,8 @@ import pytest
 from hypothesis import settings
 from PIL import Image, ImageDraw
 
+from pitviper import InputError
+from pitviper.backends.sam.weights import find_weights
 from pitviper.datasets.sources import survey
 from pitviper.demo import flight
 from pitviper.media.writer import VideoEncoder
@@ -44,6 +46,15 @@ def published(tmp_path_factory):
     for archive in folder.glob("*.tar.xz"):
         shutil.unpack_archive(archive, root)
     return root
+
+
+@pytest.fixture(scope="session")
+def guide_weights():
+    """The file of the guide's weights. It is downloaded once, to Hugging Face's cache."""
+    try:
+        return find_weights(progress=lambda _: None)
+    except InputError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

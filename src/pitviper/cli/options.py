@@ -21,6 +21,17 @@ TauOption = Annotated[
     float | None,
     Option(help="The early exit's threshold, 0 to 1. Higher is slower; at 1 nothing exits early."),
 ]
+GuideOption = Annotated[
+    bool | None,
+    Option(
+        "--guide/--no-guide",
+        help="Have SAM 2.1 check and correct the model. Its weights, 156 MB, are downloaded once.",
+        show_default="guided, if the weights can be had",
+    ),
+]
+GuideWeightsOption = Annotated[
+    Path | None, Option(metavar="FOLDER", help="Guide with the weights that `pitviper download --out` put there.")
+]
 FpsOption = Annotated[
     float | None, Option(help="Time frames by this rate.", show_default="a video's own; 30 for images")
 ]

@@ -17,7 +17,7 @@ from PIL import Image
 from pitviper.errors import InputError
 from pitviper.geometry import Box, centre_and_size
 from pitviper.homography import Size
-from pitviper.labels.tracks import Tracks
+from pitviper.labels.tracks import Row, Tracks
 from pitviper.media.frame import size_of
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import Reader
@@ -145,16 +145,20 @@ def _class_numbers(tracks: Tracks) -> tuple[dict[str, int], dict[str, int]]:
 
 
 def _write_yolo(stills: Tracks, size: Size, root: Path) -> None:
-    """Ultralytics' layout. A name in JSON's quotes is valid YAML."""
+    """Ultralytics' layout. It cannot mix polygons with boxes, so there are polygons only if every row has a mask.
+
+    A name in JSON's quotes is valid YAML.
+    """
     (root / YOLO_LABELS).mkdir(parents=True, exist_ok=True)
     classes, class_of = _class_numbers(stills)
+    as_polygons = bool(stills.masks) and stills.masked.all()
 
-    def line(target: str, box: Box) -> str:
-        shares = (value / whole for value, whole in zip(centre_and_size(box), (*size, *size), strict=True))
-        return f"{class_of[target]} " + " ".join(f"{share:.6f}" for share in shares)
+    def line(row: Row) -> str:
+        pairs = row.mask.polygon() if row.mask and as_polygons else np.reshape(centre_and_size(row.box), (2, 2))
+        return f"{class_of[row.target]} " + " ".join(f"{share:.6f}" for share in (pairs / size).flat)
 
     for frame, rows in groupby(stills, lambda row: row.frame):
-        _write_lines(root / YOLO_LABELS / f"{_still_name(frame)}.txt", (line(row.target, row.box) for row in rows))
+        _write_lines(root / YOLO_LABELS / f"{_still_name(frame)}.txt", map(line, rows))
     names = (f"  {number}: {json.dumps(name, ensure_ascii=False)}" for name, number in classes.items())
     _write_lines(root / YOLO_FILE, [f"train: {PICTURES}", f"val: {PICTURES}", "names:", *names])
 
@@ -173,9 +177,9 @@ def _write_coco(stills: Tracks, size: Size, root: Path) -> None:
             "image_id": row.frame + 1,
             "category_id": class_of[row.target] + 1,
             "bbox": [round(value, 2) for value in row.box],
-            "area": round(row.box.w * row.box.h, 2),
+            "area": row.mask.area if row.mask else round(row.box.w * row.box.h, 2),
             "iscrowd": 0,
-            "segmentation": [],
+            "segmentation": row.mask.as_coco() if row.mask else [],
             "attributes": {"track_id": ids[row.target]},
         }
         for number, row in enumerate(stills, 1)

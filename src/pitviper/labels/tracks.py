@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pitviper.geometry import Box, Flags, Indices
 from pitviper.homography import Size
+from pitviper.labels.masks import Mask
 
 COLUMNS = np.dtype(
     [("frame", "i8"), ("target", "i4"), ("box", "f8", 4), ("score", "f8"), ("lost", "?"), ("line", "i4")]
@@ -27,42 +28,53 @@ class Row(NamedTuple):
     score: float = 1.0
     lost: bool = False
     line: int = 0
+    mask: Mask | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Tracks:
-    """Rows in order of frame, at 57 bytes each. Iterating gives each as a `Row`.
+    """Rows in order of frame, at 57 bytes each without a mask. Iterating gives each as a `Row`.
 
     Attributes:
-        table: (N,) with the fields of `Row` as columns. `target` holds an index into `names`.
+        table: (N,) with the fields of `Row`, but for `mask`, as columns. `target` holds an index into `names`.
         names: Of the targets, in the order in which they first appear.
         classes: The class of each target.
+        masks: Of the rows that have one, by frame and target's name.
     """
 
     table: NDArray[Any]
     names: list[str]
     classes: list[str]
+    masks: Mapping[tuple[int, str], Mask] = field(default_factory=dict)
 
     @classmethod
     def from_rows(cls, rows: Iterable[Row], classes: Mapping[str, str] | None = None) -> Self:
         """Rows may come in any order, and none is kept. A target not in `classes` gets its class from its name."""
         ids: dict[str, int] = {}
-        table = np.fromiter(((frame, ids.setdefault(name, len(ids)), *rest) for frame, name, *rest in rows), COLUMNS)
+        masks: dict[tuple[int, str], Mask] = {}
+
+        def columns(row: Row) -> tuple[object, ...]:
+            if row.mask and row.mask.area:
+                masks[row.frame, row.target] = row.mask
+            return row.frame, ids.setdefault(row.target, len(ids)), row.box, row.score, row.lost, row.line
+
+        table = np.fromiter(map(columns, rows), COLUMNS)
         table = table[np.argsort(table["frame"], kind="stable")]
         order = np.argsort(np.unique(table["target"], return_index=True)[1])
         table["target"] = np.argsort(order)[table["target"]]
         given = list(ids)
         names = [given[index] for index in order]
-        return cls(table, names, [(classes or {}).get(name) or class_of(name) for name in names])
+        return cls(table, names, [(classes or {}).get(name) or class_of(name) for name in names], masks)
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __iter__(self) -> Iterator[Row]:
         for start in range(0, len(self), CHUNK):
-            columns = (self.table[name][start : start + CHUNK].tolist() for name in Row._fields)
-            for frame, target, box, *rest in zip(*columns, strict=True):
-                yield Row(frame, self.names[target], Box(*box), *rest)
+            columns = (self.table[name][start : start + CHUNK].tolist() for name in COLUMNS.names or ())
+            for frame, target, box, score, lost, line in zip(*columns, strict=True):
+                name = self.names[target]
+                yield Row(frame, name, Box(*box), score, lost, line, self.masks.get((frame, name)))
 
     @property
     def frames(self) -> Indices:
@@ -71,6 +83,10 @@ class Tracks:
     @property
     def lost(self) -> Flags:
         return self.table["lost"]
+
+    @property
+    def masked(self) -> Flags:
+        return np.fromiter((row.mask is not None for row in self), bool)
 
     def where(self, kept: Flags | Indices) -> Self:
         """Some of the rows. Targets keep their numbers."""
