@@ -1,6 +1,6 @@
 """The memory of `pitviper track` along an hour of frames: a video repeated to 108,000, with a new box at each turn.
 
-    python benchmarks/hour.py video.mp4 X,Y,W,H
+    python benchmarks/hour.py video.mp4 X,Y,W,H [--guide]
 
 Linux only.
 """
@@ -27,12 +27,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("video", type=Path)
     parser.add_argument("box")
+    parser.add_argument("--guide", action="store_true", help="measure with the guide")
     arguments = parser.parse_args()
+    guide = "--guide" if arguments.guide else "--no-guide"
     length = sum(1 for _ in read(arguments.video))
     with tempfile.TemporaryDirectory() as scratch:
         repeat(arguments.video, long := Path(scratch) / "hour.mp4", FRAMES // length + 2)
         boxes = [f"--box=target={arguments.box}@{frame}" for frame in range(0, FRAMES, length)]
-        command = [sys.executable, "-m", "pitviper", "track", str(long), *boxes, "--out", "-", "--quiet"]
+        command = [sys.executable, "-m", "pitviper", "track", str(long), *boxes, "--out", "-", "--quiet", guide]
         print("| frames | memory, MB |\n|---|---|")
         with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
             for count, _ in enumerate(process.stdout, 1):

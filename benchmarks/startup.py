@@ -1,4 +1,4 @@
-"""Time to the first result, and peak memory, of `pitviper track` on a video and on it ten times over.
+"""Time to the first result, and peak memory, of `pitviper track --no-guide` on a video and on it ten times over.
 
     python benchmarks/startup.py video.mp4 X,Y,W,H
 
@@ -35,7 +35,8 @@ def repeat(source: Path, target: Path, times: int) -> None:
 
 def track(video: Path, box: str, options: list[str]) -> tuple[float, float, int, float]:
     """Seconds to the first result, peak MB, frames, and frames a second."""
-    command = [sys.executable, "-m", "pitviper", "track", str(video), "--box", box, "--out", "-", "--quiet", *options]
+    options = ["--box", box, "--out", "-", "--quiet", "--no-guide", *options]
+    command = [sys.executable, "-m", "pitviper", "track", str(video), *options]
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         arrivals = [time.perf_counter() - began for _ in process.stdout]

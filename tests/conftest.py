@@ -17,6 +17,7 @@ from pitviper.media.writer import VideoEncoder
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # exporting makes millions of objects, and each collection walks all of PyTorch's
+os.environ["PITVIPER_GUIDE"] = "0"  # here and in subprocesses; see `guided_if_asked`
 
 
 def named_folder(variable, content):
@@ -55,6 +56,13 @@ def guide_weights():
         return find_weights(progress=lambda _: None)
     except InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(autouse=True)
+def guided_if_asked(request):
+    """`track` and `studio` are unguided, except in a test that takes `guide_weights`."""
+    if "guide_weights" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").delenv("PITVIPER_GUIDE")
 
 
 @pytest.fixture(scope="session")

@@ -43,8 +43,15 @@ def desk(flown, tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(words)[:60])
-def test_commands(words, desk, tmp_path, monkeypatch):
+def test_commands(words, desk, tmp_path, monkeypatch, request):
     monkeypatch.chdir(shutil.copytree(desk, tmp_path / "desk"))
+    if {"download", "--guide", "--guide-weights", "--point", "--masks"} & set(words):
+        weights = request.getfixturevalue("guide_weights")
+        monkeypatch.delenv("PITVIPER_GUIDE")
+        if "--guide-weights" in words:
+            shutil.copytree(weights.parent, words[words.index("--guide-weights") + 1])
+    if words[0] == "convert" and "--masks" in words:
+        assert run(["track", "flight.mp4", "--box", "car=251,470,73,59", "--end", "0", "--masks", "masks.json"]) == 0
     if "--out" in words and (out := Path(words[words.index("--out") + 1])).name in ("tracks.csv", "rig.json"):
         out.unlink()  # other commands read what this one writes
     if ELSEWHERE.search(" ".join(words)):

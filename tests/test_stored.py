@@ -11,6 +11,7 @@ import pytest
 import pitviper
 from pitviper.cli import run
 from pitviper.evaluation.summary import Summary
+from pitviper.labels.masks import read_masks
 from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import as_alignment
 from pitviper.runtime.manifest import read_manifest
@@ -24,6 +25,12 @@ def test_tracks(name):
     assert [row.target for row in rows] == ["car", "car", "car", "+bäume, 2", "car", "+bäume, 2"]
     assert [row.frame for row in rows if row.lost] == [3, 3]
     assert (rows[0].box, rows[0].score) == ((251, 470, 73, 59), 1)
+
+
+def test_masks():
+    masks = read_masks(STORED.with_name("2") / "masks.json")
+    assert list(masks) == [(0, "car"), (1, "car"), (1, "+bäume, 2")]
+    assert np.array_equal(masks[0, "car"].decode(), np.eye(6, 8)) and masks[1, "+bäume, 2"].area == 21
 
 
 def test_a_manifest_keeps_every_field():

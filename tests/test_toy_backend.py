@@ -52,6 +52,14 @@ def test_it_runs_through_track(tmp_path):
     assert [tuple(float(row[key]) for key in "xywh") for row in rows] == TRUTH and rows[-1]["depth"] == "9"
 
 
+def test_it_cannot_be_guided_and_by_default_says_nothing_of_it(monkeypatch, capsys):
+    monkeypatch.delenv("PITVIPER_GUIDE")
+    track = ["track", "clip", "--model", "toy", "--box", "10,20,16,12", "--quiet"]
+    assert run(track) == 0 and not capsys.readouterr().err
+    assert run([*track, "--guide"]) == run(["eval", "clip", "--model", "toy", "--guide"]) == 2
+    assert capsys.readouterr().err.count("cannot be guided") == 2
+
+
 def test_it_runs_through_eval(tmp_path):
     assert run(["eval", "clip", "--model", "toy", "--results", "results", "--workers", "1"]) == 0
     (boxes,) = tmp_path.glob("results/toy-*/clip.txt")

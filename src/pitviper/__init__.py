@@ -6,7 +6,7 @@ The names below are the public interface. Submodules are internal, but for `adap
 from pitviper.backends.base import Result
 from pitviper.errors import InputError, InputWarning
 from pitviper.geometry import Box
-from pitviper.labels.writers import TrackWriter, VideoWriter
+from pitviper.labels.writers import MaskWriter, TrackWriter, VideoWriter
 from pitviper.media.frame import Frame
 from pitviper.media.reader import Reader, read
 from pitviper.tracking.session import Model, Session, Tracker
@@ -16,6 +16,7 @@ __all__ = [
     "Frame",
     "InputError",
     "InputWarning",
+    "MaskWriter",
     "Model",
     "Reader",
     "Result",

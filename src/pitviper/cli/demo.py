@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
+from pitviper.cli.guide import weights_if_asked
 from pitviper.cli.prompts import parse_prompts
 from pitviper.cli.track import track
 from pitviper.demo import flight
@@ -42,15 +43,17 @@ def demo(
     say("rendering a flight")
     with OutputFile(clip, overwrite=True) as output:
         start = "car=" + ",".join(f"{value:.0f}" for value in _render(output.draft, frames))
-    command = ["pitviper", "track", clip, "--box", start, "--out", rows, "--video", video, "--overwrite"]
+    command = ["pitviper", "track", clip, "--box", start, "--out", rows, "--video", video, "--no-guide", "--overwrite"]
     say(oslex.join([str(word) for word in command]))
-    track(str(clip), box=[start], out=rows, video=video, overwrite=True)
+    track(str(clip), box=[start], out=rows, video=video, guide=False, overwrite=True)
 
 
 def bench(
     source: Annotated[Path | None, Argument(help="A video or folder, with --box.", show_default="the demo")] = None,
     box: Annotated[str | None, Option(metavar="X,Y,W,H", help="The target in the first frame.")] = None,
     model: options.ModelOption = DEFAULT,
+    guide: options.GuideIfAskedOption = False,
+    guide_weights: options.GuideWeightsOption = None,
     tau: options.TauOption = None,
     threads: options.ThreadsOption = 1,
     provider: options.ProviderOption = "cpu",
@@ -66,8 +69,12 @@ def bench(
     trackers[full] = Tracker(shared, tau=1)
     with tempfile.TemporaryDirectory() as scratch:
         video = source or Path(scratch, "flight.mp4")
-        start = _render(video, min(frames, flight.FRAMES), quiet=True) if box is None else parse_prompts([box])[0].box
+        start = _render(video, min(frames, flight.FRAMES), quiet=True) if box is None else parse_prompts([box])[0].start
+        assert isinstance(start, Box)
         decoded, decoding = _decoded(video, frames)
+    trackers[full].init(decoded[0], start)  # a bad box is refused before any download
+    if weights := weights_if_asked(guide, guide_weights):
+        trackers["guided"] = Tracker(shared, guide=weights, tau=tau)
     rounds = [[_timed(tracker, decoded, start) for tracker in trackers.values()] for _ in range(ROUNDS)]
     middles = [sorted(some, key=lambda one: one[0]["tracking"])[ROUNDS // 2] for some in zip(*rounds, strict=True)]
 
@@ -75,11 +82,14 @@ def bench(
     print(describe_processor())
     print(f"{model} on {provider}, threads: {threads}, {len(decoded)} frames of {width}x{height}")
     print(f"\n{'ms a frame':16}" + "".join(f"{name:>12}" for name in trackers))
-    parts = "camera motion", "cropping", *(f"stage {1 + stage}" for stage in range(stages)), "templates", "the rest"
+    parts = "camera motion", "cropping", *(f"stage {1 + stage}" for stage in range(stages)), "templates"
+    parts += ("guide", "the rest") if weights else ("the rest",)
     for part in (*parts, "tracking"):
         label = f"  {part}" if part in parts else part
         print(f"{label:16}" + "".join(f"{spent.get(part, 0):12.2f}" for spent, _ in middles))
     print(f"{'frames/s':16}" + "".join(f"{1000 / spent['tracking']:12.0f}" for spent, _ in middles))
+    if weights:
+        print("\nguided: new templates count under the guide if it asked for them, and otherwise under the rest")
     print(f"\ndecoding, on threads of its own: {decoding:.2f} ms a frame, {1000 / decoding:.0f} frames/s")
     print(f"exits taken: {middles[0][1]}")
 
@@ -109,7 +119,11 @@ def _decoded(video: Path, count: int) -> tuple[list[Frame], float]:
 def _timed(tracker: Tracker, frames: list[Frame], box: Box) -> tuple[dict[str, float], str]:
     """Milliseconds a frame, by part; and the exits taken."""
     tracker.init(frames[0], box)
+    at_start = seconds_by_part(tracker)
     began, results = time.perf_counter(), [tracker.update(frame) for frame in frames[1:]]
-    whole, parts = time.perf_counter() - began, seconds_by_part(tracker)
+    whole = time.perf_counter() - began
+    parts = {part: seconds - at_start.get(part, 0) for part, seconds in seconds_by_part(tracker).items()}
+    if "guide" in parts:  # its time includes some of the templates'
+        parts.pop("templates", None)
     parts |= {"the rest": whole - sum(parts.values()), "tracking": whole}
     return {part: 1000 * seconds / len(results) for part, seconds in parts.items()}, exit_shares(results)

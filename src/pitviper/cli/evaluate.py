@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from pitviper.cli import options
 from pitviper.cli.console import printable, progress, say
+from pitviper.cli.guide import fetch_weights, weights_if_asked
 from pitviper.cli.options import extra
 from pitviper.datasets.benchmarks import NAMES, Benchmark, open_benchmark
 from pitviper.datasets.sequences import Sequence
@@ -52,6 +53,8 @@ def evaluate(
     camera: Annotated[
         options.Camera, Option(case_sensitive=False, help="What a run sees of sequences with two cameras.")
     ] = "both",
+    guide: options.GuideIfAskedOption = False,
+    guide_weights: options.GuideWeightsOption = None,
     tau: options.TauOption = None,
     provider: options.ProviderOption = "cpu",
     workers: Annotated[
@@ -62,8 +65,10 @@ def evaluate(
 ) -> None:
     """Score models and other trackers' results on a benchmark, by its own convention."""
     models = model or ([] if compare else [DEFAULT])
-    if not models and (camera != "both" or provider != "cpu" or any(one is not None for one in (results, tau, shard))):
-        raise InputError("--results, --camera, --tau, --provider and --shard are for a run: add --model")
+    guided = guide_weights or guide
+    changed = camera != "both" or provider != "cpu" or any(one is not None for one in (results, tau, shard))
+    if not models and (guided or changed):
+        raise InputError("--guide, --results, --camera, --tau, --provider and --shard are for a run: add --model")
     part, rule = parse_shard(shard), None if convention is None else find_convention(convention)
     if report:
         with extra("eval", "--report"):
@@ -80,7 +85,8 @@ def evaluate(
         if withheld and (compare or report):
             raise InputError(f"this split of {found.name} has no truth, and only its server can score it")
         result_sets = [one for path in compare or [] for one in find_result_sets(path, wanted, known)]
-        plans = _plan_runs(models, found, tau, provider, camera, results or Path("pitviper-results") / found.name)
+        results = results or Path("pitviper-results") / found.name
+        plans = _plan_runs(models, found, tau, provider, camera, results, guided)
         names = [(one.run.name, one.run.folder) for one in plans] + [(one.name, one.folder) for one in result_sets]
         labels = _labels(names)
         with extra("eval", "a MATLAB file"):
@@ -156,7 +162,13 @@ def parse_shard(text: str | None) -> tuple[int, int]:
 
 
 def _plan_runs(
-    models: list[str], benchmark: Benchmark, tau: float | None, provider: str, camera: options.Camera, results: Path
+    models: list[str],
+    benchmark: Benchmark,
+    tau: float | None,
+    provider: str,
+    camera: options.Camera,
+    results: Path,
+    guide: bool | Path,
 ) -> list[Plan]:
     """A model that takes one camera at a time gets the visible one, where there are two."""
     plans, paired = [], [bool(one.source and one.thermal) for one in benchmark.sequences]
@@ -168,7 +180,7 @@ def _plan_runs(
             one.through(own) if own and (own == camera or both) else one
             for one, both in zip(benchmark.sequences, paired, strict=True)
         ]
-        plans.append(Plan(plan_run(model, tau, provider, own, results, benchmark.convention == "got10k"), seen))
+        plans.append(Plan(plan_run(model, tau, provider, own, results, benchmark.convention == "got10k", guide), seen))
     return plans
 
 
@@ -179,6 +191,8 @@ def _complete(plans: list[Plan], part: tuple[int, int], workers: int | None) -> 
     if jobs and not any(one.has_footage for _, one in jobs):
         absent = next(path for path in (jobs[0][1].source, jobs[0][1].thermal) if path and not path.exists())
         raise InputError(f"a model cannot run without footage, such as {absent}; --compare alone needs none")
+    if jobs and (guide := jobs[0][0].guide):  # once, and not in each worker
+        fetch_weights(None if guide is True else guide)
     for run, sequences in plans:
         make_folder(run.folder)
         kept = sum((run, one) not in wanting for one in sequences)
@@ -205,6 +219,8 @@ def _complete(plans: list[Plan], part: tuple[int, int], workers: int | None) -> 
 def vot(
     model: options.ModelOption = DEFAULT,
     camera: Annotated[options.Camera, Option(case_sensitive=False, help="The channels to ask for.")] = "visible",
+    guide: options.GuideIfAskedOption = False,
+    guide_weights: options.GuideWeightsOption = None,
     tau: options.TauOption = None,
     provider: options.ProviderOption = "cpu",
 ) -> None:
@@ -212,4 +228,8 @@ def vot(
     with extra("vot", "vot"):
         from pitviper.adapters.vot import serve
 
-    serve(Tracker(Model(model, provider=provider), tau=tau), camera != "thermal", camera != "visible")
+    shared = Model(model, provider=provider)
+    backend_of(shared, tau)  # a bad tau is refused before any download
+    serve(
+        Tracker(shared, guide=weights_if_asked(guide, guide_weights), tau=tau), camera != "thermal", camera != "visible"
+    )

@@ -12,6 +12,7 @@ from pitviper.media.images import list_images
 from pitviper.media.pairing import Split
 
 Camera = Literal["visible", "thermal", "both"]
+GUIDE_HELP = "Have SAM 2.1 check and correct the model. Its weights, 156 MB, are downloaded once."
 
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace an output that exists, if the run succeeds.")]
 ModelOption = Annotated[str, Option(help="adtrack, hift, or a model folder.")]
@@ -25,10 +26,12 @@ GuideOption = Annotated[
     bool | None,
     Option(
         "--guide/--no-guide",
-        help="Have SAM 2.1 check and correct the model. Its weights, 156 MB, are downloaded once.",
+        help=GUIDE_HELP,
+        envvar="PITVIPER_GUIDE",
         show_default="guided, if the weights can be had",
     ),
 ]
+GuideIfAskedOption = Annotated[bool, Option("--guide/--no-guide", help=GUIDE_HELP)]
 GuideWeightsOption = Annotated[
     Path | None, Option(metavar="FOLDER", help="Guide with the weights that `pitviper download --out` put there.")
 ]

@@ -1,14 +1,14 @@
-"""`--box`, `--start` and `--end`: what people type, and the frames that it stands for."""
+"""`--box`, `--point`, `--start` and `--end`: what people type, and the frames that it stands for."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import dropwhile
 from typing import NamedTuple
 
 from pitviper.backends.base import Result
 from pitviper.errors import InputError, warn
-from pitviper.geometry import Box
+from pitviper.geometry import Box, Point
 from pitviper.media.frame import TIME_SLACK, Frame
 from pitviper.media.reader import END, Reader
 from pitviper.tracking.inputs import MAX_BOXES, MAX_TARGETS, check_name
@@ -43,9 +43,13 @@ class Timestamp(NamedTuple):
 
 class Prompt(NamedTuple):
     target: str
-    box: Box
+    start: Box | Point
     when: Timestamp | None
     """None is the run's first frame."""
+
+    @property
+    def kind(self) -> str:
+        return "point" if isinstance(self.start, Point) else "box"
 
 
 def parse_timestamp(text: str, option: str) -> Timestamp:
@@ -59,27 +63,43 @@ def parse_timestamp(text: str, option: str) -> Timestamp:
     return Timestamp(seconds=sum(float(part) * 60**place for place, part in enumerate(reversed(parts))))
 
 
+def _numbers(text: str) -> Iterator[float]:
+    return map(float, re.split(r"\s*[,;]\s*|\s+", text.strip("()[] \t\r\n")))
+
+
+def parse_point(text: str) -> Point:
+    try:
+        x, y = _numbers(text)
+    except ValueError as error:
+        raise InputError(f"--point {text} must be two numbers, x,y, as in 660,370.5") from error
+    return Point(x, y)
+
+
 def parse_box(text: str) -> Box:
     try:
-        return Box(*map(float, re.split(r"\s*[,;]\s*|\s+", text.strip("()[] \t\r\n"))))
+        return Box(*_numbers(text))
     except (TypeError, ValueError) as error:
         raise InputError(f"--box {text} must be four numbers, x,y,w,h, as in 640,360,48.5,32") from error
 
 
-def parse_prompts(texts: list[str]) -> list[Prompt]:
-    """A box without a name is called by its place: 1, 2, ..."""
+def parse_prompts(boxes: Sequence[str], points: Sequence[str] = ()) -> list[Prompt]:
+    """One without a name is called by its place: 1, 2, ... The boxes count first, and then the points."""
+    texts, kinds = [*boxes, *points], "boxes or points" if points else "boxes"
     if len(texts) > MAX_BOXES:
-        raise InputError(f"{len(texts)} boxes were given; the limit is {MAX_BOXES}")
+        raise InputError(f"{len(texts)} {kinds} were given; the limit is {MAX_BOXES}")
     prompts, typed = {}, {text.rpartition("=")[0].strip() for text in texts}
     for place, text in enumerate(texts, 1):
         name, _, rest = text.rpartition("=")
+        kind = "box" if place <= len(boxes) else "point"
         if not name.strip() and str(place) in typed:
-            raise InputError(f"two boxes are called {place}, one only by its place. Name it too")
+            raise InputError(f"two {kinds} are called {place}, one only by its place. Name it too")
         name, (numbers, timed, written) = check_name(name.strip() or str(place)), rest.partition("@")
-        when = parse_timestamp(written, "what follows a box's @") if timed else None
+        when = parse_timestamp(written, f"what follows a {kind}'s @") if timed else None
         if (name, when) in prompts:
-            raise InputError(f"two boxes are called {name}: give each target its own name, or a later box its @frame")
-        prompts[name, when] = Prompt(name, parse_box(numbers), when)
+            raise InputError(
+                f"two {kinds} are called {name}: give each target its own name, or a later {kind} its @frame"
+            )
+        prompts[name, when] = Prompt(name, parse_box(numbers) if kind == "box" else parse_point(numbers), when)
     if (count := len({name for name, _ in prompts})) > MAX_TARGETS:
         raise InputError(f"{count} targets were given; the limit is {MAX_TARGETS}")
     return list(prompts.values())
@@ -94,7 +114,7 @@ def span_of(reader: Reader, prompts: list[Prompt], start: Timestamp | None, end:
     """Both ends count. Without a start, a recording starts at the earliest box."""
     if reader.live:
         if early := [prompt for prompt in prompts if start and prompt.when and prompt.when.before(start)]:
-            raise InputError(f"{early[0].target}'s box at {early[0].when} is before --start")
+            raise InputError(f"{early[0].target}'s {early[0].kind} at {early[0].when} is before --start")
         return Span(_until(dropwhile(lambda frame: bool(start and not start.reached(frame)), reader), end), None)
 
     @cache  # without an index in the file, finding a time means decoding up to it
@@ -117,10 +137,11 @@ def span_of(reader: Reader, prompts: list[Prompt], start: Timestamp | None, end:
         if not first <= place < (stop or place + 1):
             tracked = f"{first} to {stop - 1}" if stop else f"from {first}"
             raise InputError(
-                f"{prompt.target}'s box at {prompt.when} is outside the frames that are tracked, {tracked}"
+                f"{prompt.target}'s {prompt.kind} at {prompt.when} is outside the frames that are tracked, {tracked}"
             )
         if (prompt.target, place) in given:
-            raise InputError(f"{prompt.target} has two boxes for frame {place}")
+            kinds = "boxes or points" if prompt.kind == "point" else "boxes"
+            raise InputError(f"{prompt.target} has two {kinds} for frame {place}")
         given.add((prompt.target, place))
     reader.seek(first)
     return Span(_until(reader, end), stop and stop - first)
@@ -143,7 +164,10 @@ def follow(frames: Iterable[Frame], prompts: list[Prompt], session: Session) -> 
         due = [prompt for prompt in waiting if prompt.when is None or prompt.when.reached(frame)]
         waiting = [prompt for prompt in waiting if prompt not in due]
         for prompt in due:
-            session.add(prompt.target, prompt.box)
+            if isinstance(prompt.start, Point):
+                session.add(prompt.target, point=(prompt.start.x, prompt.start.y))
+            else:
+                session.add(prompt.target, prompt.start)
         yield frame, session.update(frame)
     for prompt in waiting:
-        warn(f"the frames ended before {prompt.when}, so {prompt.target}'s box there was not used")
+        warn(f"the frames ended before {prompt.when}, so {prompt.target}'s {prompt.kind} there was not used")

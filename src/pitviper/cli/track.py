@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Annotated
@@ -13,19 +14,24 @@ from typer import Argument, Option, TyperException
 
 from pitviper.cli import options
 from pitviper.cli.console import progress, say
+from pitviper.cli.guide import weights_if_possible
 from pitviper.cli.options import files_of
 from pitviper.cli.prompts import Prompt, Step, follow, parse_prompts, parse_timestamp, span_of
 from pitviper.errors import InputError, warn
-from pitviper.homography import Size, project_box
-from pitviper.labels.writers import STANDARD_OUTPUT, TrackWriter, VideoWriter
+from pitviper.geometry import Box, Point
+from pitviper.homography import Size, project, project_box
+from pitviper.labels.writers import STANDARD_OUTPUT, MaskWriter, TrackWriter, VideoWriter
 from pitviper.media.alignment import Alignment, as_alignment
 from pitviper.media.frame import Frame, inside_bars, size_of
+from pitviper.media.live import live_address
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import TIMEOUT, Reader, prefetch, read
-from pitviper.outputs import check_distinct, claim_numbered
+from pitviper.outputs import check_distinct, check_replaceable, claim_numbered
 from pitviper.runtime.graphs import DEFAULT
 from pitviper.tracking.inputs import as_box
 from pitviper.tracking.session import Model, Session, backend_of, check_cameras
+
+Writer = TrackWriter | MaskWriter | VideoWriter
 
 
 def track(
@@ -34,12 +40,18 @@ def track(
     ] = None,
     *,
     box: Annotated[
-        list[str],
+        list[str] | None,
         Option(
             metavar="[NAME=]X,Y,W,H[@WHEN]",
             help="The target in pixels, in the first frame or at WHEN. Repeat for more, or for a target's new box.",
         ),
-    ],
+    ] = None,
+    point: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]X,Y[@WHEN]", help="A point on the target, in place of a box. The guide finds its edges."
+        ),
+    ] = None,
     out: Annotated[
         Path | None,
         Option(
@@ -50,6 +62,9 @@ def track(
     video: Annotated[
         Path | None, Option(help="Also write an H.264 video with box, score and trail, in each view.")
     ] = None,
+    masks: Annotated[
+        Path | None, Option(metavar="FILE", help="Have the guide make a mask in every frame, and save them as .json.")
+    ] = None,
     start: Annotated[str | None, Option(metavar="WHEN", help="A frame, 120, or a time: 4.5s, 1:30.")] = None,
     end: Annotated[str | None, Option(metavar="WHEN", help="The last frame to track, or its time.")] = None,
     thermal: Annotated[
@@ -57,12 +72,14 @@ def track(
     ] = None,
     alignment: options.AlignmentOption = None,
     thermal_boxes: Annotated[
-        bool, Option("--thermal-boxes", help="Each --box is in the thermal picture's pixels, as at night.")
+        bool, Option("--thermal-boxes", help="Each --box and --point is in the thermal picture's pixels.")
     ] = False,
     split: options.SplitOption = None,
     thermal_offset: options.ThermalOffsetOption = None,
     thermal_fps: options.ThermalFpsOption = None,
     model: options.ModelOption = DEFAULT,
+    guide: options.GuideOption = None,
+    guide_weights: options.GuideWeightsOption = None,
     tau: options.TauOption = None,
     threads: options.ThreadsOption = 1,
     provider: options.ProviderOption = "cpu",
@@ -72,7 +89,12 @@ def track(
     overwrite: options.OverwriteOption = False,
 ) -> None:
     """Follow an object through a video."""
-    prompts = parse_prompts(box)
+    if not (prompts := parse_prompts(box or [], point or [])):
+        raise InputError("give the target with --box X,Y,W,H or --point X,Y")
+    needs_guide = {"--point": point, "--masks": masks, "--guide-weights": guide_weights}
+    for option, value in needs_guide.items():
+        if value and guide is False:
+            raise InputError(f"{option} needs the guide, which --no-guide or PITVIPER_GUIDE=0 turns off")
     timestamps = [
         None if text is None else parse_timestamp(text, name) for text, name in ((start, "--start"), (end, "--end"))
     ]
@@ -83,7 +105,20 @@ def track(
     if thermal_boxes and not (thermal or split):
         raise InputError("--thermal-boxes needs --thermal or --split")
     shared, aligned = Model(model, threads=threads, provider=provider), as_alignment(alignment)
-    session = Session(shared, tau=tau, alignment=aligned)
+    unguided = Session(shared, tau=tau, alignment=aligned)
+    files = [path for path in (out, video, masks) if path and path != STANDARD_OUTPUT]
+
+    @cache
+    def session() -> Session:
+        """It may download, so it is made once the arguments have been checked."""
+        required = guide or any(needs_guide.values())
+        if guide is False or not (weights := weights_if_possible(shared, guide_weights, required, quiet)):
+            return unguided
+        return Session(shared, guide=weights, masks=bool(masks), tau=tau, alignment=aligned)
+
+    if live_address(leading):  # the target would move on while the guide loads
+        check_replaceable(files, overwrite)
+        session()
     with read(
         source,
         fps=fps,
@@ -94,7 +129,6 @@ def track(
         timeout=timeout,
     ) as reader:
         recordings = [Path(one) for one in (source, thermal) if one and not reader.live]
-        files = [path for path in (out, video) if path and path != STANDARD_OUTPUT]
         check_distinct(files, chain(files_of(*recordings, alignment), backend_of(shared).files))
         frames, total = span_of(reader, prompts, *timestamps)
         if (first := next(frames, None)) is None:
@@ -109,21 +143,28 @@ def track(
                 prompts, aligned, late_size if first.thermal is None else size_of(first.thermal), first
             )
         # A box or a camera that comes later is checked now, before anything is written.
-        _check_boxes(prompts, size_of(as_shown(first)), bool(split))
+        _check_prompts(prompts, size_of(as_shown(first)), bool(split))
         heat = np.zeros(late_size[::-1], np.uint8) if late_size else first.thermal
-        check_cameras(session, first.image, heat)
+        check_cameras(unguided, first.image, heat)
         with ExitStack() as stack:
             name = Path("live" if reader.live else leading)
             rows = TrackWriter(out, overwrite=overwrite) if out else claim_numbered(name, "tracks", ".csv", TrackWriter)
-            writers: list[TrackWriter | VideoWriter] = [stack.enter_context(rows)]
+            writers: list[Writer] = [stack.enter_context(rows)]
+            if masks:
+                writers.append(stack.enter_context(MaskWriter(masks, overwrite=overwrite)))
             if video:
                 film = VideoWriter(
-                    video, fps=reader.fps, alignment=aligned, overwrite=overwrite, thermal_size=late_size
+                    video,
+                    fps=reader.fps,
+                    alignment=aligned,
+                    overwrite=overwrite,
+                    thermal_size=late_size,
+                    masks=bool(masks),
                 )
                 writers.append(stack.enter_context(film))
             decoded = stack.enter_context(closing(prefetch(frames)))
             # A live source has a thread of its own, and must not queue.
-            steps = follow(chain([first], frames if reader.live else decoded), prompts, session)
+            steps = follow(chain([first], frames if reader.live else decoded), prompts, session())
             rows_on_screen = out == STANDARD_OUTPUT and sys.stdout.isatty()
             with _told_as_midway(), stack.pop_all():
                 summary = _record(steps, reader, total, writers, quiet or rows_on_screen)
@@ -156,13 +197,27 @@ def _from_thermal(prompts: list[Prompt], alignment: Alignment, thermal: Size | N
     if thermal is None:
         raise InputError("--thermal-boxes needs a thermal picture, and none has come")
     matrix = alignment.between(thermal, size_of(as_shown(first)))
-    return [prompt._replace(box=project_box(matrix, as_box(prompt.box, *thermal))) for prompt in prompts]
+
+    def projected(start: Box | Point) -> Box | Point:
+        if isinstance(start, Point):
+            return Point(*project(matrix, [(start.x, start.y)])[0].tolist())
+        return project_box(matrix, start)
+
+    return [prompt._replace(start=projected(_inside(prompt.start, thermal))) for prompt in prompts]
 
 
-def _check_boxes(prompts: list[Prompt], size: Size, split: bool) -> None:
+def _inside(start: Box | Point, size: Size) -> Box | Point:
+    if not isinstance(start, Point):
+        return as_box(start, *size)
+    if not (0 <= start.x < size[0] and 0 <= start.y < size[1]):
+        raise InputError(f"the point {start.x:g},{start.y:g} is outside the {size[0]}x{size[1]} picture")
+    return start
+
+
+def _check_prompts(prompts: list[Prompt], size: Size, split: bool) -> None:
     try:
         for prompt in prompts:
-            as_box(prompt.box, *size)
+            _inside(prompt.start, size)
     except InputError as error:
         hint = "; with --split, x counts from the left of its half" if split else ""
         raise InputError(f"{error}{hint}") from error
@@ -175,9 +230,7 @@ def _check_halves(frame: Frame) -> None:
         warn("the halves have different black bars, so different views: see `pitviper align`")
 
 
-def _record(
-    steps: Iterator[Step], source: Reader, total: int | None, writers: list[TrackWriter | VideoWriter], quiet: bool
-) -> str:
+def _record(steps: Iterator[Step], source: Reader, total: int | None, writers: list[Writer], quiet: bool) -> str:
     """Write each step as it comes. Returns a summary."""
     done, with_lost, began = 0, 0, time.perf_counter()
     with progress("frame", total, quiet) as advance:

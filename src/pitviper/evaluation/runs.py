@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pitviper.backends.base import Guidable
 from pitviper.datasets.sequences import Sequence
 from pitviper.errors import InputError
 from pitviper.evaluation.results import Track, read_track, write_rows
@@ -44,6 +45,7 @@ class Run(NamedTuple):
     folder: Path
     nested: bool
     """In GOT-10k's layout, which its server takes."""
+    guide: bool | Path = False
 
     def files(self, sequence: str) -> Files:
         boxes, times = f"{sequence}.txt", f"times/{sequence}_time.txt"
@@ -63,15 +65,27 @@ class Run(NamedTuple):
         return [read_track(*self.files(sequence)[:3])]
 
 
-def plan_run(model: str, tau: float | None, provider: str, camera: str | None, results: Path, nested: bool) -> Run:
+def plan_run(
+    model: str,
+    tau: float | None,
+    provider: str,
+    camera: str | None,
+    results: Path,
+    nested: bool,
+    guide: bool | Path = False,
+) -> Run:
     """`camera` is the one that the sequences were narrowed to, if any."""
     provider = provider.lower()
     code = sorted(path for pattern in CODE for path in PACKAGE.glob(pattern))
-    files = backend_of(Model(model, provider=provider), tau).files + code
+    backend = backend_of(Model(model, provider=provider), tau)
+    if guide and not isinstance(backend, Guidable):
+        raise InputError(f"{model} cannot be guided")
+    files = backend.files + code  # the code names the digest of the guide's weights
     elsewhere = None if provider == "cpu" else provider
-    name = "-".join(filter(None, (Path(model).resolve().name, None if tau is None else f"tau{tau}", camera, elsewhere)))
+    settings = "guided" if guide else None, None if tau is None else f"tau{tau}", camera, elsewhere
+    name = "-".join(filter(None, (Path(model).resolve().name, *settings)))
     digest = hashlib.sha256(b"".join(path.read_bytes().replace(b"\r\n", b"\n") for path in files)).hexdigest()
-    return Run(name, model, tau, provider, results / f"{name}-{digest[:10]}", nested)
+    return Run(name, model, tau, provider, results / f"{name}-{digest[:10]}", nested, guide)
 
 
 def _stamp(sequence: Sequence, files: Files) -> list[str]:
@@ -101,7 +115,7 @@ def _loaded(run: Run) -> Model:
 
 def track_sequence(run: Run, sequence: Sequence) -> list[str]:
     """Track from the first true box to the end, and write the files. Returns warnings, for another process to tell."""
-    tracker = Tracker(_loaded(run), tau=run.tau, alignment=sequence.alignment)
+    tracker = Tracker(_loaded(run), guide=run.guide, tau=run.tau, alignment=sequence.alignment)
     start, rows, started = _start(sequence), list[tuple[float, ...]](), False
     first_boxes = set(sequence.frame_numbers[sequence.present].tolist())  # the first of all may be of a damaged frame
     with warnings.catch_warnings(record=True) as caught:

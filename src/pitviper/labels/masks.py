@@ -1,14 +1,23 @@
-"""`Mask`: a target's pixels in COCO's run-length encoding, which takes a few hundred bytes."""
+"""`Mask`, a target's pixels in COCO's run-length encoding, and mask files, format 1."""
 
-from typing import NamedTuple, Self
+import json
+from pathlib import Path
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt
 
+from pitviper.errors import InputError
 from pitviper.geometry import Flags, Floats, Indices
 from pitviper.homography import Size
+from pitviper.records import read_record
 
 # COCO writes a number five bits a letter, the lowest first, counting letters from "0".
 FIRST_LETTER, BITS, LOW_BITS, NEGATIVE, MORE = ord("0"), 5, 0x1F, 0x10, 0x20
+
+FORMAT = 1
+OPENING, CLOSING = f'{{"format": {FORMAT}, "masks": [', "\n]}\n"
+"""A mask file's entries go between these."""
 
 
 class Mask(NamedTuple):
@@ -78,7 +87,42 @@ class Mask(NamedTuple):
         joined, *others = sorted(outlines, key=len, reverse=True)
         for other in others:
             joined = _join(joined, other)
-        return joined + np.array([columns[0], rows[0]]) - 0.5  # less the padding, to the pixel's middle
+        return np.asarray(joined + np.array([columns[0], rows[0]]) - 0.5)  # less the padding, to the pixel's middle
+
+
+class _Segmentation(BaseModel):
+    size: tuple[PositiveInt, PositiveInt]
+    counts: Annotated[str, Field(pattern="^([P-o]{0,6}[0-O])+$")]
+
+
+class _Entry(BaseModel):
+    frame: NonNegativeInt
+    target: str
+    segmentation: _Segmentation
+
+
+class _MaskFile(BaseModel):
+    masks: list[_Entry]
+
+
+def as_entry(frame: int, target: str, mask: Mask) -> str:
+    return json.dumps({"frame": frame, "target": target, "segmentation": mask.as_coco()})
+
+
+def read_masks(path: Path) -> dict[tuple[int, str], Mask]:
+    """By frame and target's name. Empty masks are left out."""
+    masks = {}
+    for entry in read_record(path, _MaskFile, "mask file", FORMAT).masks:
+        height, width = entry.segmentation.size
+        mask = Mask((width, height), entry.segmentation.counts)
+        runs = mask.runs()
+        if min(runs) < 0 or sum(runs) != width * height:
+            raise InputError(f"{path}: {entry.target}'s mask in frame {entry.frame} is damaged")
+        if (entry.frame, entry.target) in masks:
+            raise InputError(f"{path}: {entry.target} has a second mask in frame {entry.frame}")
+        if any(runs[1::2]):
+            masks[entry.frame, entry.target] = mask
+    return masks
 
 
 def _as_text(runs: list[int]) -> str:

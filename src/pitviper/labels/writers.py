@@ -1,8 +1,9 @@
-"""A run's results, written as they come: to a track file, and drawn on a video."""
+"""A run's results, written as they come: to a track file, to a mask file, and drawn on a video."""
 
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack
+from io import FileIO
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -13,6 +14,7 @@ from pitviper.backends.base import Result
 from pitviper.errors import InputError
 from pitviper.geometry import Pixels
 from pitviper.homography import Size
+from pitviper.labels.masks import CLOSING, OPENING, Mask, as_entry
 from pitviper.labels.trackfile import HEADER, Kind, as_line, write_track_file
 from pitviper.media import writer
 from pitviper.media.alignment import AlignmentLike, as_alignment
@@ -42,6 +44,25 @@ class _Writer:
     def _check_open(self) -> None:
         if self._closed:
             raise InputError(f"the writer of {self._path} is closed")
+
+    def _index_of(self, frame: Frame | Pixels) -> int:
+        return frame.index if isinstance(frame, Frame) else self._count
+
+    def _put(self, stream: FileIO, text: str, closing: str = "") -> None:
+        """All or nothing, so that a full disk leaves no half row. `closing` ends the file, until the next text."""
+        start = stream.tell() if stream.seekable() else None
+        data, done = (text if start is None else text + closing).encode(), 0
+        try:
+            while done < len(data):
+                done += stream.write(data[done:])
+        except OSError as error:
+            if done and start is not None:
+                stream.seek(start)
+                stream.write(closing.encode())
+                stream.truncate()
+            raise OSError(error.errno, error.strerror, str(self._path)) from error
+        if start is not None:
+            stream.seek(start + len(data) - len(closing))
 
     def close(self) -> None:
         """Finish the file, as the end of a `with` block does."""
@@ -83,31 +104,58 @@ class TrackWriter(_Writer):
     def write(self, frame: Frame | Pixels, results: Mapping[str, Result]) -> None:
         """Add a row for each target's result. Plain arrays are numbered from 0, in the order in which they come."""
         self._check_open()
-        index = frame.index if isinstance(frame, Frame) else self._count
-        text = "".join(as_line(self._kind, index, name, result) for name, result in results.items())
+        text = "".join(as_line(self._kind, self._index_of(frame), name, result) for name, result in results.items())
         if self._draft is None:
             print(text, end="", flush=True)
         else:
             if self._count == 0:
                 self._stream = self._open.enter_context(self._draft.open("wb", buffering=0))
                 text = HEADER + text if self._kind == "csv" else text
-            self._put(text.encode())
+            self._put(self._stream, text)
         self._count += 1
 
     def _write_header_if_empty(self, _: object, error: BaseException | None, __: object) -> None:
         if self._draft and self._count == 0 and error is None:
             write_track_file(self._draft, self._kind, [])
 
-    def _put(self, data: bytes) -> None:
-        """All or nothing, so that a full disk leaves no half row."""
-        done = 0
-        try:
-            while done < len(data):
-                done += self._stream.write(data[done:])
-        except OSError as error:
-            if done and self._stream.seekable():
-                self._stream.truncate(self._stream.seek(-done, os.SEEK_CUR))
-            raise OSError(error.errno, error.strerror, str(self._path)) from error
+
+class MaskWriter(_Writer):
+    """Writes a mask file, as `--masks` does. Use it in a `with` block.
+
+    The file is whole JSON after each frame, so a program that is killed keeps its masks.
+
+    Args:
+        path: A .json file.
+        overwrite: As for `TrackWriter`.
+
+    Raises:
+        InputError: The file exists, another run is writing it, or it cannot be written.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        super().__init__(Path(path))
+        if self._path.suffix.lower() != ".json":
+            raise InputError(f"the mask file {path} must end in .json")
+        self._draft, self._separator = self._claim(overwrite), "\n"
+        self._open.push(self._begin_if_empty)
+
+    def write(self, frame: Frame | Pixels, results: Mapping[str, Result]) -> None:
+        """Add each mask that the results have. Frames are numbered as `TrackWriter` numbers them."""
+        self._check_open()
+        if self._count == 0:
+            self._stream = self._open.enter_context(self._draft.open("wb", buffering=0))
+            self._put(self._stream, OPENING, CLOSING)
+            if not self._stream.seekable():  # a pipe is closed off only once
+                self._open.callback(self._stream.write, CLOSING.encode())
+        index, self._count = self._index_of(frame), self._count + 1
+        for name, result in results.items():
+            if result.mask is not None:
+                self._put(self._stream, self._separator + as_entry(index, name, Mask.encode(result.mask)), CLOSING)
+                self._separator = ",\n"
+
+    def _begin_if_empty(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._count == 0 and error is None:
+            self._draft.write_text(OPENING + CLOSING, "ascii")
 
 
 class VideoWriter(_Writer):
@@ -119,6 +167,7 @@ class VideoWriter(_Writer):
         alignment: As for `Tracker`. The thermal view is shown beside the visible one.
         overwrite: As for `TrackWriter`.
         thermal_size: The thermal pictures' width and height. Needed only if the first frame has none.
+        masks: Tint each result's mask. Ask the tracker for a mask in every frame, or they will flicker.
 
     Raises:
         InputError: The file exists, another run is writing it, or it cannot be written.
@@ -132,6 +181,7 @@ class VideoWriter(_Writer):
         alignment: AlignmentLike | None = None,
         overwrite: bool = False,
         thermal_size: Size | None = None,
+        masks: bool = False,
     ) -> None:
         super().__init__(Path(path))
         if self._path.suffix.lower() not in writer.SUFFIXES:
@@ -139,7 +189,7 @@ class VideoWriter(_Writer):
         if not FPS_RANGE[0] <= fps <= FPS_RANGE[1]:
             raise InputError(f"the frame rate must be from {FPS_RANGE[0]} to {FPS_RANGE[1]}, not {fps}")
         self._fps, self._alignment, self._thermal_size = fps, as_alignment(alignment), thermal_size
-        self._draft = self._claim(overwrite)
+        self._draft, self._masks = self._claim(overwrite), masks
 
     def write(self, frame: Frame | Pixels, results: Mapping[str, Result]) -> None:
         """Add a frame with the results drawn on it. A plain array holds grey, BGR or BGRA bytes, and is not changed."""
@@ -150,7 +200,10 @@ class VideoWriter(_Writer):
             self._panels, self._origin = Panels(self._alignment, frame, self._thermal_size), frame.time
             self._film = self._open.enter_context(writer.VideoEncoder(self._draft, self._fps))
         self._count += 1
-        marks = [Mark(name, result.box, result.score, result.lost) for name, result in results.items()]
+        marks = [
+            Mark(name, result.box, result.score, result.lost, mask=result.mask if self._masks else None)
+            for name, result in results.items()
+        ]
         self._film.write(self._panels.draw(frame, marks), frame.time - self._origin)
 
 

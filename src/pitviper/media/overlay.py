@@ -1,4 +1,4 @@
-"""Boxes, scores and trails, drawn on frames."""
+"""Boxes, masks, scores and trails, drawn on frames."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,13 +11,15 @@ from PIL import Image, ImageDraw, ImageFont
 
 from pitviper import homography
 from pitviper.errors import warn
-from pitviper.geometry import Box, Floats, Pixels, centre
+from pitviper.geometry import Box, Flags, Floats, Pixels, centre
 from pitviper.media.camera_motion import GroundMotion
 
 # BGR, like the frames.
 COLOURS = ((60, 230, 255), (255, 220, 70), (120, 255, 120), (255, 130, 240), (70, 160, 255), (255, 255, 255))
 LOST_COLOUR = (80, 80, 255)
 TRAIL_FRAMES = 45
+MASK_OPACITY = 110
+"""Of 255."""
 NO_TRAIL = np.empty((0, 2))
 SYSTEM_FONTS = (
     *("segoeui.ttf", "msyh.ttc", "YuGothR.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),  # Windows
@@ -39,6 +41,7 @@ class Mark(NamedTuple):
     lost: bool
     colour: int | None = None
     """An index into COLOURS, which wraps round. Without it, targets take the colours in the order that they appear."""
+    mask: Flags | None = None
 
 
 @cache
@@ -84,6 +87,9 @@ class Overlay:
             self._trails[mark.name] = trail = NO_TRAIL if mark.lost else np.vstack([centre(mark.box), earlier])
             index = list(self._trails).index(mark.name) if mark.colour is None else mark.colour
             colour = LOST_COLOUR if mark.lost else COLOURS[index % len(COLOURS)]
+            if mark.mask is not None:
+                tint = Image.fromarray(mark.mask * np.uint8(MASK_OPACITY))
+                canvas.paste(colour, (0, 0, *tint.size), tint)
             x, y, w, h = mark.box
             for age, (start, end) in enumerate(pairwise(trail.tolist())):
                 if not (x < end[0] < x + w and y < end[1] < y + h):  # leave the target itself in view

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from pitviper import homography
-from pitviper.geometry import ImageArray, Pixels
+from pitviper.geometry import Floats, ImageArray, Pixels
 from pitviper.homography import Size
 from pitviper.media.alignment import Alignment
 from pitviper.media.frame import Frame, size_of
@@ -43,7 +43,7 @@ class Panels:
             return np.pad(visible, ((0, 0), (0, size[0]), (0, 0)))
         to_visible = self._alignment.between(size_of(frame.thermal), size_of(visible))
         matrix = homography.stretch(size_of(frame.thermal), size) @ np.linalg.inv(to_visible)
-        moved = [mark._replace(box=homography.project_box(matrix, mark.box)) for mark in marks]
+        moved = [_projected(mark, matrix, size) for mark in marks]
         return np.hstack([visible, self._overlays[1].draw(self._shown(frame.thermal, size), moved)])
 
     def _shown(self, heat: ImageArray, size: Size) -> Pixels:
@@ -51,6 +51,14 @@ class Panels:
         self._tone = GainControl.measure(heat, self._tone)
         pixels = self._tone.apply(heat) if self._tone.palette == "grey" else heat
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
+
+
+def _projected(mark: Mark, matrix: Floats, size: Size) -> Mark:
+    """The mark in another view, of this size."""
+    mask = mark.mask
+    if mask is not None:
+        mask = np.asarray(homography.resample(Image.fromarray(mask), np.linalg.inv(matrix), size))
+    return mark._replace(box=homography.project_box(matrix, mark.box), mask=mask)
 
 
 def as_shown(frame: Frame) -> Pixels:

@@ -1,16 +1,22 @@
-"""The guide's weights: downloaded once from huggingface.co, or taken from a folder, and checked before every use."""
+"""The guide's weights: downloaded once from huggingface.co, or taken from a folder, and checked before every use.
+
+huggingface_hub gives the address, the connection and the cache's place, so its settings apply. Its own download
+is not used, because it can retry a connection that keeps breaking without end, and it logs each try.
+"""
 
 import hashlib
-import io
 import os
+import shutil
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from pitviper.errors import InputError
+from pitviper.outputs import OutputFile, Taken, claim_folder, make_folder
 
 REPOSITORY, REVISION = "facebook/sam2.1-hiera-tiny", "de431c4043854a71d8101e17995dfe596bf101a5"
 FILE_NAME, BYTES = "model.safetensors", 155_908_064
@@ -24,59 +30,100 @@ Progress = Callable[[int], None]
 def find_weights(folder: str | os.PathLike[str] | None = None, progress: Progress | None = None) -> Path:
     """The checked file: in `folder`, or else in Hugging Face's cache, to which it is downloaded if need be.
 
-    Without `progress`, huggingface_hub shows its own bar.
+    Without `progress`, a terminal shows a bar.
     """
     if folder is not None:
-        path = Path(folder) if Path(folder).is_file() else Path(folder, FILE_NAME)
-        if not path.is_file():
+        path = Path(folder) if os.path.isfile(folder) else Path(folder, FILE_NAME)  # noqa: PTH113, it never raises
+        if not os.path.isfile(path):  # noqa: PTH113
             raise InputError(f"the guide's weights are not at {path}: `pitviper download --out FOLDER` fetches them")
         if not _is_whole(path):
             raise InputError(f"the guide's weights in {path} are damaged, or are not those of {REPOSITORY}")
         return path
-
-    import huggingface_hub  # slow to import
-
-    cached = huggingface_hub.try_to_load_from_cache(REPOSITORY, FILE_NAME, revision=REVISION)
-    if isinstance(cached, str) and _is_whole(Path(cached)):
-        return Path(cached)
+    path = _cached_path()
     try:
-        path = _download(progress, again=isinstance(cached, str))
-    except Exception as error:  # the client raises errors of its own and of its HTTP library
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(f"cannot download the guide's weights: {reason}") from error
-    if not _is_whole(path):
-        raise InputError("the guide's weights arrived damaged: try `pitviper download` again")
+        while not _is_whole(path):
+            try:
+                _fill_cache(path, progress)
+            except Taken:  # another run is downloading them
+                time.sleep(0.2)
+    except (InputError, OSError) as error:
+        raise InputError(f"cannot download the guide's weights: {error}") from error
     return path
 
 
-def _download(progress: Progress | None, again: bool) -> Path:
-    import huggingface_hub
+def save_weights(folder: Path, overwrite: bool, progress: Progress | None = None) -> Path:
+    """Put the file in a folder: from the cache, or else straight from the network."""
+    path = folder / FILE_NAME
+    if _is_whole(path):
+        return path
+    with claim_folder(folder), OutputFile(path, overwrite=overwrite) as output:
+        if _is_whole(_cached_path()):
+            shutil.copyfile(_cached_path(), output.draft)
+            return path
+        try:
+            _download(output.draft, progress)
+        except InputError as error:
+            raise InputError(f"cannot download the guide's weights: {error}") from error
+    return path
+
+
+def _cached_path() -> Path:
+    """Where huggingface_hub keeps the file, so that a copy which another program has fetched is used."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    return Path(HF_HUB_CACHE, "--".join(["models", *REPOSITORY.split("/")]), "snapshots", REVISION, FILE_NAME)
+
+
+def _fill_cache(path: Path, progress: Progress | None) -> None:
+    make_folder(path.parent)
+    if os.path.lexists(path) and not _is_whole(path):
+        path.unlink(missing_ok=True)
+    with OutputFile(path) as output:
+        _download(output.draft, progress)
+
+
+def _download(draft: Path, progress: Progress | None) -> None:
+    from huggingface_hub import constants, get_session, hf_hub_url
     from tqdm import tqdm
 
-    class Reporting(tqdm):  # type: ignore[misc]
-        def __init__(self, *arguments: Any, name: str = "", **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": False, "file": io.StringIO()})
+    if constants.HF_HUB_OFFLINE:
+        raise InputError("HF_HUB_OFFLINE is set")
+    url, timeout = hf_hub_url(REPOSITORY, FILE_NAME, revision=REVISION), constants.HF_HUB_DOWNLOAD_TIMEOUT
+    digest, done = hashlib.sha256(), 0
+    try:
+        client = get_session()
+        _in_time(lambda: client.head(url, follow_redirects=False, timeout=2 * ANSWER_SECONDS))
+        with client.stream("GET", url, follow_redirects=True, timeout=timeout) as answer:
+            if not answer.is_success:
+                raise InputError(f"it answered {answer.status_code} {answer.reason_phrase}")
+            hidden = True if progress else None  # None hides it only where there is no terminal
+            bar = tqdm(desc="the guide's weights", total=BYTES, unit="B", unit_scale=True, disable=hidden)
+            with bar, draft.open("wb") as file:
+                for chunk in answer.iter_bytes():
+                    done += file.write(chunk)
+                    digest.update(chunk)
+                    bar.update(len(chunk))
+                    if done > BYTES:
+                        break
+                    if progress:
+                        progress(done)
+    except Exception as error:  # which HTTP library raises it depends on huggingface_hub's version
+        if isinstance(error, OSError) and error.errno:  # the disk's, not the network's
+            raise
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        cut = f" broke off after {done // 10**6} MB" if done else ""
+        raise InputError(f"{constants.ENDPOINT}{cut}: {reason}") from error
+    if digest.hexdigest() != SHA256:
+        raise InputError(f"what {constants.ENDPOINT} sent is damaged, or is another file")
 
-        def display(self, *_: Any, **__: Any) -> None:
-            if progress:
-                progress(int(self.n))
 
-    _ask_first(huggingface_hub.hf_hub_url(REPOSITORY, FILE_NAME, revision=REVISION))
-    bar = Reporting if progress else None
-    return Path(
-        huggingface_hub.hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, force_download=again, tqdm_class=bar)
-    )
-
-
-def _ask_first(url: str) -> None:
-    """Fail within seconds if there is no network: the client retries for long, and a name lookup may hang."""
-    import huggingface_hub
-
+def _in_time(request: Callable[[], object]) -> None:
+    """Fail within seconds if there is no network. A name lookup can hang, whatever the request's own timeout."""
     answer = Future[object]()
 
     def ask() -> None:
         try:
-            answer.set_result(huggingface_hub.get_hf_file_metadata(url, timeout=ANSWER_SECONDS))
+            answer.set_result(request())
         except Exception as error:
             answer.set_exception(error)
 
@@ -84,12 +131,14 @@ def _ask_first(url: str) -> None:
     try:
         answer.result(ANSWER_SECONDS)
     except TimeoutError as error:
-        raise TimeoutError(f"no answer within {ANSWER_SECONDS} seconds") from error
+        raise InputError(f"no answer within {ANSWER_SECONDS} seconds") from error
 
 
 def _is_whole(path: Path) -> bool:
-    status = path.stat()
-    return status.st_size == BYTES and _digest(path, status.st_mtime_ns, status.st_ino) == SHA256
+    with suppress(OSError):  # missing, or unreadable
+        status = path.stat()
+        return status.st_size == BYTES and _digest(path, status.st_mtime_ns, status.st_ino) == SHA256
+    return False
 
 
 @cache
