@@ -10,16 +10,19 @@ import shutil
 import sys
 import tempfile
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
+import trust
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 import pitviper
+from pitviper.backends.sam.guide import Guide
+from pitviper.backends.sam.segmenter import Segmenter
+from pitviper.backends.sam.weights import find_weights
 from pitviper.datasets.benchmarks import open_benchmark
-from pitviper.evaluation import longterm
 from pitviper.evaluation.metrics import Accuracy, mean_accuracy
 from pitviper.evaluation.passes import Pass, TrackerLike, exit_shares, one_pass, start_frames
 from pitviper.runtime.graphs import locate
@@ -28,7 +31,7 @@ from pitviper.runtime.providers import describe_processor
 
 
 def variants(model: str, scratch: Path) -> dict[str, TrackerLike]:
-    """The model held to each of its exits, if it has several; without its narrow window; and in float32."""
+    """The model held to each of its exits, if it has several; without its narrow search region; and in float32."""
     from pitviper.nets import export, weights
 
     folder, trackers = locate(model), dict[str, TrackerLike]()
@@ -40,14 +43,16 @@ def variants(model: str, scratch: Path) -> dict[str, TrackerLike]:
     if manifest.narrow:
         whole = shutil.copytree(folder, scratch / "whole")
         write_manifest(manifest.model_copy(update={"narrow": None}), whole)
-        trackers[f"{model}, whole window"] = pitviper.Tracker(whole)
+        trackers[f"{model}, whole region"] = pitviper.Tracker(whole)
     export.export_float(weights.load_network(folder / weights.FILE_NAME), scratch / "float32")
     write_manifest(manifest.model_copy(update={"precision": "float32", "checksums": {}}), scratch / "float32")
     trackers[f"{model}, float32"] = pitviper.Tracker(scratch / "float32")
     return trackers
 
 
-def measure(trackers: dict[str, TrackerLike], root: Path, starts: int) -> dict[str, list[list[Pass]]]:
+def measure(
+    trackers: dict[str, TrackerLike], root: Path, starts: int, fps: float | None
+) -> dict[str, list[list[Pass]]]:
     """For each tracker and sequence, a pass from each start frame.
 
     The trackers take turns to go first, since each leaves the target's pixels in the cache for the next.
@@ -55,7 +60,7 @@ def measure(trackers: dict[str, TrackerLike], root: Path, starts: int) -> dict[s
     passes: dict[str, list[list[Pass]]] = {name: [] for name in trackers}
     order = deque(trackers)
     for sequence in open_benchmark(root).sequences:
-        frames = [frame.image for frame in sequence.frames()]
+        frames = [replace(frame, time=frame.index / fps) if fps else frame for frame in sequence.frames()]
         for found in passes.values():
             found.append([])
         for first in start_frames(sequence.boxes, starts):
@@ -67,71 +72,55 @@ def measure(trackers: dict[str, TrackerLike], root: Path, starts: int) -> dict[s
     return passes
 
 
-def f_score(runs: list[Pass]) -> float:
-    """Long-term, at the best threshold."""
-    claims = [
-        longterm.Predictions(
-            np.array([result.score for result in run.results]),
-            np.nan_to_num(run.ious),
-            int(np.isfinite(run.ious).sum()),
-        )
-        for run in runs
-    ]
-    levels = longterm.thresholds(claims)
-    return longterm.f_score(*np.mean([longterm.precision_and_recall(one, levels) for one in claims], 0)).max()
-
-
 class Row(NamedTuple):
     first: Accuracy
     success: float
-    """Over all starts."""
-    f_score: float
+    """Over all starts, as is all that follows."""
     milliseconds: float
-    lost_off: float
-    lost_on: float
+    wrong: float
+    """The share of frames that are off the target, or without it, and not flagged lost."""
+    false_alarms: float
+    """The share of frames on the target that are flagged lost."""
+    calibration_error: float
     exits: str
 
     @staticmethod
     def of(sequences: list[list[Pass]]) -> "Row":
-        every = [run for runs in sequences for run in runs]
+        every, frames = [run for runs in sequences for run in runs], trust.Frames.of(sequences)
         results = [result for run in every for result in run.results]
-        lost = np.array([result.lost for result in results])
-        overlaps = np.nan_to_num(np.concatenate([run.ious for run in every]))
         return Row(
             mean_accuracy(runs[0].accuracy for runs in sequences),
             mean_accuracy(mean_accuracy(run.accuracy for run in runs) for runs in sequences).success,
-            f_score([runs[0] for runs in sequences]),
             1000 * sum(run.seconds for run in every) / len(results),
-            *(lost[chosen].sum() / max(1, chosen.sum()) for chosen in (overlaps < 0.1, overlaps > 0.5)),
+            frames.wrong.mean(),
+            frames.lost[frames.right].mean(),
+            trust.calibration_error(frames.score, frames.right),
             exit_shares(results) if results[0].depth else "",
         )
 
 
 def report(rows: dict[str, Row], starts: int) -> None:
-    print(f"{describe_processor()}\n\n| tracker | precision | success | success, {starts} starts | F-score ", end="")
-    print("| ms a frame | lost, off / on target | exits |\n" + "|---" * 8 + "|")
+    columns = ["tracker", f"success, {starts} starts", "success, one pass", "precision, one pass", "wrong"]
+    columns += ["false alarms", "calibration error", "ms a frame", "exits"]
+    print(f"{describe_processor()}\n\n| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     for name, row in rows.items():
-        scores = " | ".join(f"{one:.3f}" for one in (row.first.precision, row.first.success, row.success, row.f_score))
-        print(f"| {name} | {scores} | {row.milliseconds:.2f} | {row.lost_off:.0%} / {row.lost_on:.1%} | {row.exits} |")
+        scores = " | ".join(f"{one:.3f}" for one in (row.success, row.first.success, row.first.precision))
+        flags = f"{row.wrong:.1%} | {row.false_alarms:.1%} | {row.calibration_error:.3f}"
+        print(f"| {name} | {scores} | {flags} | {row.milliseconds:.2f} | {row.exits} |")
 
 
-def plot(rows: dict[str, Row], starts: int, path: Path) -> None:
-    """Without the variants."""
-    figure = Figure((7, 4.2), 130, layout="constrained")
-    passes = "one pass" if starts == 1 else f"{starts} starts"
-    axes = figure.subplots(subplot_kw={"xscale": "log", "ylabel": f"success, {passes}"})
-    for name, row in rows.items():
-        if "," not in name:
-            place = 1000 / row.milliseconds, row.success
-            axes.plot(*place, "o", markersize=8, color="#0a9a62" if row.exits else "#6b7280")
-            down = "v2" in name or name == "hift"
-            axes.annotate(
-                name, place, (0, -16 if down else 8), textcoords="offset points", horizontalalignment="center"
-            )
-    axes.set_xlabel("frames a second, one thread")
-    axes.set_title(describe_processor(), fontsize="small")
+def plot(points: dict[str, tuple[float, float]], title: str, path: Path) -> None:
+    """`points` has each tracker's milliseconds and success."""
+    figure = Figure((7, 4), 130, layout="constrained")
+    axes = figure.subplots(subplot_kw={"xscale": "log", "ylabel": "success", "xlabel": "ms a frame, on one thread"})
+    for name, place in points.items():
+        ours = name.startswith(("adtrack", "hift"))
+        axes.plot(*place, "o", markersize=8, color="#0a9a62" if ours else "#6b7280")
+        offset = (0, -16) if "v2" in name or name == "hift" else (0, 8)
+        axes.annotate(name, place, offset, textcoords="offset points", horizontalalignment="center")
+    axes.set_title(title, fontsize="small")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:.0f}", minor_formatter="")
-    axes.margins(0.12)
+    axes.margins(0.15)
     axes.grid(alpha=0.25)
     figure.savefig(path)
 
@@ -143,8 +132,11 @@ def main() -> None:
     parser.add_argument("--nanotrack", type=Path, help="the folder that holds nanotrackv2/ and nanotrackv3/")
     parser.add_argument("--no-opencv", action="store_true", help="leave out CSRT, KCF and NanoTrack v2")
     parser.add_argument(
-        "--variants", action="store_true", help="add the first model's fixed depths, whole window and float32"
+        "--variants", action="store_true", help="add the first model's fixed depths, whole region and float32"
     )
+    parser.add_argument("--guide", action="store_true", help="add the first model with the guide")
+    parser.add_argument("--guide-float32", action="store_true", help="add it with the guide in float32")
+    parser.add_argument("--fps", type=float, help="time all frames by this rate, and not by their own times")
     parser.add_argument("--starts", type=int, default=1, choices=range(1, 21), metavar="N", help="start frames")
     parser.add_argument("--plot", type=Path, help="a picture of success against speed")
     arguments = parser.parse_args()
@@ -152,16 +144,25 @@ def main() -> None:
     from peers import load_peers  # after pitviper, which turns ONNX Runtime's telemetry off
 
     trackers: dict[str, TrackerLike] = {}
-    for model in arguments.model or ["adtrack"]:
+    models = arguments.model or ["adtrack"]
+    if arguments.guide:
+        trackers[f"{models[0]} with the guide"] = pitviper.Tracker(models[0], guide=True)
+    if arguments.guide_float32:
+        trackers[f"{models[0]} with the guide, float32"] = tracker = pitviper.Tracker(models[0])
+        session = tracker._session
+        session._guide = Guide(Segmenter(find_weights(), int8=False), session._backend, every_frame=False)
+    for model in models:
         trackers[model] = pitviper.Tracker(model)
-        if arguments.variants and len(trackers) == 1:
+        if arguments.variants and model == models[0]:
             with tempfile.TemporaryDirectory() as scratch:
                 trackers |= variants(model, Path(scratch))
     trackers |= load_peers(arguments.nanotrack, not arguments.no_opencv)
-    rows = {name: Row.of(passes) for name, passes in measure(trackers, arguments.sequences, arguments.starts).items()}
+    measured = measure(trackers, arguments.sequences, arguments.starts, arguments.fps)
+    rows = {name: Row.of(passes) for name, passes in measured.items()}
     report(rows, arguments.starts)
     if arguments.plot:
-        plot(rows, arguments.starts, arguments.plot)
+        points = {name: (row.milliseconds, row.success) for name, row in rows.items() if "," not in name}
+        plot(points, describe_processor(), arguments.plot)
 
 
 if __name__ == "__main__":

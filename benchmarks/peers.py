@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from pitviper import Box, Result
+from pitviper import Box, Frame, Result
 from pitviper.evaluation.passes import TrackerLike
 from pitviper.geometry import Floats, Pixels, box_around, centre, side
 
@@ -21,13 +21,13 @@ class OpenCVTracker:
     def __init__(self, create: Callable[[], Any]) -> None:
         self._create = create
 
-    def init(self, frame: Pixels, box: Iterable[float]) -> None:
+    def init(self, frame: Frame, box: Iterable[float]) -> None:
         self._box = Box(*map(round, box))
         self._tracker = self._create()
-        self._tracker.init(frame, self._box)
+        self._tracker.init(frame.image, self._box)
 
-    def update(self, frame: Pixels) -> Result:
-        found, box = self._tracker.update(frame)
+    def update(self, frame: Frame) -> Result:
+        found, box = self._tracker.update(frame.image)
         if found:
             self._box = Box(*box)
         return Result(box=self._box, score=float(found), lost=not found, depth=0)
@@ -51,15 +51,15 @@ class NanoTrackV3:
         self._x, self._y = (grid.ravel() for grid in np.meshgrid(steps, steps))
         self._hann = np.outer(np.hanning(self.CELLS), np.hanning(self.CELLS)).ravel()
 
-    def init(self, frame: Pixels, box: Iterable[float]) -> None:
-        self._box, self._mean = Box(*box), cv2.mean(frame)
-        crop = self._crop(frame, 2 * side(*self._box[2:]), self.TEMPLATE)
+    def init(self, frame: Frame, box: Iterable[float]) -> None:
+        self._box, self._mean = Box(*box), cv2.mean(frame.image)
+        crop = self._crop(frame.image, 2 * side(*self._box[2:]), self.TEMPLATE)
         self._known = self._template.run(None, {"input": crop})[0]
 
-    def update(self, frame: Pixels) -> Result:
+    def update(self, frame: Frame) -> Result:
         w, h = self._box[2:]
         step = 2 * side(w, h) / self.TEMPLATE
-        seen = self._search.run(None, {"input": self._crop(frame, step * self.SEARCH, self.SEARCH)})[0]
+        seen = self._search.run(None, {"input": self._crop(frame.image, step * self.SEARCH, self.SEARCH)})[0]
         logits, distances = self._head.run(None, {"input1": self._known, "input2": seen})
         scores = 1 / (1 + np.exp(logits[0, 0] - logits[0, 1]).ravel())
         left, top, right, bottom = distances.reshape(4, -1) * step
@@ -68,7 +68,7 @@ class NanoTrackV3:
         growth = np.sqrt((widths + margins) * (heights + margins)) / (2 * side(w, h))
         scores_kept = scores * np.exp(-self.PENALTY * (_change(growth) * _change(widths / heights * h / w) - 1))
         best = int(((1 - self.WINDOW) * scores_kept + self.WINDOW * self._hann).argmax())
-        rate, (x, y), (height, width, _) = self.SIZE_RATE * scores_kept[best], centre(self._box), frame.shape
+        rate, (x, y), (height, width, _) = self.SIZE_RATE * scores_kept[best], centre(self._box), frame.image.shape
         self._box = box_around(
             min(max(x + self._x[best] * step + (right[best] - left[best]) / 2, 0), width),
             min(max(y + self._y[best] * step + (bottom[best] - top[best]) / 2, 0), height),

@@ -93,12 +93,15 @@ def main() -> None:
     parser.add_argument("pairs", type=Path, help="still pairs: visible.mp4, thermal.mp4 and boxes.csv")
     parser.add_argument("--model", action="append", help="a name or folder; repeat for more (default: adtrack)")
     parser.add_argument("--full-depth", action="store_true", help="add each model with no early exit")
+    parser.add_argument("--guide", action="store_true", help="add adtrack with the guide")
     parser.add_argument("--starts", type=int, default=1, help="start frames in each real sequence")
     parser.add_argument("--only", choices=("real", "blinded", "staged"), action="append")
     arguments = parser.parse_args()
     trackers = {f"{model}: ": Tracker(model) for model in arguments.model or ["adtrack"]}
     if arguments.full_depth:
         trackers |= {f"{model}, full depth: ": Tracker(model, tau=1) for model in arguments.model or ["adtrack"]}
+    if arguments.guide:
+        trackers["adtrack with the guide: "] = Tracker(guide=True)
     trials = {
         "real": (real_trials(arguments.sequences), arguments.starts),
         "blinded": (blinded_trials(arguments.sequences), 1),

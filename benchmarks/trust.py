@@ -43,6 +43,11 @@ class Frames(NamedTuple):
     def right(self) -> Flags:
         return self.overlap > CORRECT_IOU
 
+    @property
+    def wrong(self) -> Flags:
+        """The box is on something else, and does not say so."""
+        return (np.nan_to_num(self.overlap) < 0.1) & ~self.lost
+
 
 def calibration_error(chances: Floats, right: Flags) -> float:
     """The mean gap between chance and share, over frames sorted into ten bins."""
@@ -67,7 +72,7 @@ def main() -> None:
         write_manifest(read_manifest(folder).model_copy(update={"calibration": None}), folder)
         tracker = Tracker(folder)
     for sequence in open_benchmark(arguments.sequences).sequences:
-        images = [frame.image for frame in sequence.frames()]
+        images = list(sequence.frames())
         passes.append([one_pass(tracker, images, sequence.boxes, start) for start in start_frames(sequence.boxes, 3)])
     every, first = Frames.of(passes), Frames.of([runs[:1] for runs in passes])
     for name, frames in (("one pass", first), ("3 starts", every)):

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -47,10 +48,15 @@ def one_pass(tracker: TrackerLike, frames: Sequence[Frame | Pixels], truth: Floa
     """Track from frame `start` to the end. The first frame counts, with the truth as its box."""
     tracker.init(frames[start], truth[start].tolist())
     began = time.perf_counter()
-    results = [tracker.update(frame) for frame in frames[start + 1 :]]
+    results = [_without_mask(tracker.update(frame)) for frame in frames[start + 1 :]]
     seconds = time.perf_counter() - began
     boxes = np.array([truth[start], *(result.box for result in results)])
     return Pass(accuracy(boxes, truth[start:]), results, seconds, iou(boxes, truth[start:])[1:])
+
+
+def _without_mask(result: Result) -> Result:
+    """Each is as large as a frame."""
+    return result if result.mask is None else replace(result, mask=None)
 
 
 def exit_shares(results: Iterable[Result]) -> str:
