@@ -190,3 +190,20 @@ def test_the_short_term_policy_takes_every_peak_and_seeks_nothing():
         assert policy.redetection(Candidate(far, score)) is None
         policy.update(Candidate(far, score), None)
         assert (policy.state, policy.box) == (state, far)
+
+
+def test_a_held_target_stays_lost_and_offers_its_candidates_until_it_is_corrected(script):
+    script.policy.hold(box_around(0, 0, 50, 50))
+    assert all(script.play(SURE, SURE).lost for _ in range(10))
+    assert script.policy.box.w == 50 and script.policy.proposals[0].box == script.policy.box
+    assert Point.centre_of(script.policy.proposals[1].box) == FAR
+    script.policy.correct(box_around(FAR.x, FAR.y, 40, 40))
+    assert script.play(SURE) is State.TRACKING and script.predicted == FAR
+
+
+def test_a_correction_keeps_the_velocity(script):
+    for step in range(1, 40):
+        script.play(SURE, at=Point(400 + 5 * step, 400))
+    script.policy.correct(box_around(595, 410, 40, 40))
+    script.play(SURE)
+    assert script.predicted.distance(Point(600, 410)) < 0.1

@@ -1,5 +1,6 @@
 import threading
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -94,3 +95,19 @@ def test_work_that_belongs_to_a_frame_is_done_once_for_all_targets(flown, monkey
     for image in flown[0][:3]:
         session.update(image)
     assert len(calls) == 3
+
+
+def test_a_frame_that_is_interrupted_can_be_given_again(flown, monkeypatch):
+    session = Session(model())
+    session.add("car", flown[1][0])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(session._backend, "start", mock.Mock(side_effect=KeyboardInterrupt))
+        session.update(flown[0][0])
+    assert session.update(flown[0][0])["car"].box == flown[1][0]
+
+
+def test_points_and_masks_need_the_guide():
+    with pytest.raises(InputError, match="takes the guide"):
+        Session(model()).add("car", point=(5, 5))
+    with pytest.raises(InputError, match="masks come from the guide"):
+        Session(model(), masks=True)

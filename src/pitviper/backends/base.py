@@ -84,8 +84,8 @@ class Guidable(Backend[State], Protocol[State]):
     def correct(self, state: State, scene: Scene, box: Box, as_template: bool) -> None:
         """The target is in this box. What is known of its motion and of distractors stays."""
 
-    def hold(self, state: State, size: Box) -> None:
-        """The target is lost, and stays so until it is corrected. The search goes on, for a target of this size."""
+    def hold(self, state: State, like: Box) -> None:
+        """The target is lost, and stays so until it is corrected. The search goes on, for a target of `like`'s size."""
 
     def proposals(self, state: State) -> list[Proposal]:
         """What the last step found of a held target."""

@@ -119,9 +119,9 @@ class Graphs:
                 listed = (Stage(graph=name, depth=listed[0].depth),)
             loaded = [(self._load(stage.graph), stage.depth) for stage in listed]
             self._check_wiring([graph for graph, _ in loaded], cameras, size)
-            self._stages[cameras, narrow] = loaded
             if self.manifest.narrow and not narrow:  # so that a damaged graph is refused before tracking
                 self.stages(cameras, narrow=True)
+            self._stages[cameras, narrow] = loaded
         return self._stages[cameras, narrow]
 
     def _check_wiring(self, stages: list[Graph], cameras: int, size: int) -> None:

@@ -1,1 +1,1 @@
-"""The tracker and its track files."""
+"""`Session` and `Tracker`, and the checks on what callers give them."""

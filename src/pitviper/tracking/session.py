@@ -83,8 +83,8 @@ class Session:
         model: A shipped model's name, a model folder, or a loaded `Model` to share.
         guide: Have SAM 2.1 check and correct the model. True downloads its weights once; or name their folder.
         masks: Have the guide give a mask in every frame, which is much slower.
-        live: Run the guide on a thread of its own, so that it never delays a frame. Results then depend on
-            timing. If not given, it does so for frames that `read` takes from a stream or a camera.
+        live: Run the guide on its own thread, so that checks delay no frame. A point and `masks` still do.
+            Results then depend on timing. If not given, it does so for `read`'s frames from a live source.
         threads: How many threads run the network for one target; 1 if not given. A loaded model has its own.
         workers: How many targets are tracked at once; one for each core if not given. Results do not depend on it.
         tau: The early exit's threshold, from 0 to 1. Raising it runs more of the network, and
@@ -162,11 +162,21 @@ class Session:
         """
         scene = self._next_scene(self._cameras, frame, thermal, time)
         with self._lock:
-            wanted = {
-                name: self._first_box(name, start, scene) if start else None for name, start in [*self._wanted.items()]
-            }
-            self._wanted = dict.fromkeys(wanted)
-        return self._advance(scene, wanted, frame)
+            prompts = dict(self._wanted)
+        boxes = {name: self._first_box(name, prompt, scene) if prompt else None for name, prompt in prompts.items()}
+        results = self._advance(scene, boxes, frame)
+        for name, prompt in prompts.items():
+            self._used(name, prompt)
+        return results
+
+    def _used(self, name: str, prompt: Box | Point | None) -> None:
+        """Forget a prompt, unless another thread has replaced it meanwhile. A target that never started goes with it."""
+        with self._lock:
+            if prompt and self._wanted.get(name) is prompt:
+                if name in self._states:
+                    self._wanted[name] = None
+                else:
+                    del self._wanted[name]
 
     def _check_prompt(self, box: Iterable[float] | None, point: Iterable[float] | None) -> Box | Point:
         if point is not None and not self._guide:
@@ -191,10 +201,7 @@ class Session:
         try:
             return self._box_for(prompt, scene)
         except InputError as error:
-            if name in self._states:
-                self._wanted[name] = None
-            else:
-                del self._wanted[name]
+            self._used(name, prompt)
             raise InputError(f"{name}: {error}") from error
 
     def _advance(self, scene: Scene, wanted: dict[str, Box | None], frame: object) -> dict[str, Result]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pitviper.backends.sam.config import Config
 from pitviper.backends.sam.segmenter import Memory, Segment, Segmenter
-from pitviper.geometry import Box, Pixels, Point, Region, box_around, centre, iou, side
+from pitviper.geometry import Box, Pixels, Region, box_around, centre, iou, side
 from pitviper.homography import Size
 from pitviper.media.scene import Modality
 
@@ -20,6 +20,8 @@ class Outcome(Enum):
     """SAM is sure enough to overrule the fast model."""
     AGREED = auto()
     """SAM is less sure, but sees the target where the fast model does."""
+    PROMPTED = auto()
+    """SAM has been shown the target. Nothing was checked."""
     FAILED = auto()
 
 
@@ -31,19 +33,21 @@ class Check:
     region: Region
     crop: Pixels
     expected: Box
-    fast: Box | None
+    fast: Box | None = None
     """The fast model's box, unless the target is lost."""
     memories: tuple[Memory, ...] = ()
     """With none, `expected` is the prompt."""
-    margins: Point = Point(1, 1)  # noqa: RUF009, since a Point is frozen
+    margins: tuple[float, float] = (1, 1)
     """A box's width and height over its mask's."""
     usual_presence: float = 0.0
     continuing: bool = False
     """`expected` is where the track leads, and the target was seen a moment ago."""
     seconded: bool = False
     """The fast model is sure that the target is in `expected`."""
-    sizes: tuple[Box, ...] = ()
-    """Boxes whose size the target may have."""
+    verified: Box | None = None
+    """It has the size that the target had when it was last in full view."""
+    sweep: bool = False
+    """The region is wide, because nothing says just where the target is."""
 
 
 class Verdict(NamedTuple):
@@ -55,7 +59,7 @@ class Verdict(NamedTuple):
 
 
 def region_around(box: Box, context: float, least_span: float, size: Size, crop_size: int) -> Region:
-    """It slides to stay inside the picture, because a mask would run out into padding."""
+    """It holds the longer side with room to spare, and slides inside the picture: masks run out into padding."""
     span = max(context * math.sqrt(box.w * box.h), 1.6 * max(box.w, box.h), least_span)
 
     def slid(middle: float, length: int) -> float:
@@ -71,7 +75,7 @@ def size_change(first: Box, second: Box) -> float:
 
 
 def run_check(check: Check, sam: Segmenter, config: Config) -> Verdict:
-    return _recall(check, sam, config) if check.memories else _prompt(check, sam, config)
+    return _from_memory(check, sam, config) if check.memories else _prompt(check, sam, config)
 
 
 def _prompt(check: Check, sam: Segmenter, config: Config) -> Verdict:
@@ -80,14 +84,14 @@ def _prompt(check: Check, sam: Segmenter, config: Config) -> Verdict:
     best = max(segments, key=lambda one: float(iou(one.box, check.expected)) + one.quality / 2, default=None)
     if best is None or min(best.quality, float(iou(best.box, check.expected))) < config.least_prompt_iou:
         return Verdict(Outcome.FAILED)
-    return Verdict(Outcome.AGREED, best, check.expected, sam.memorise(best, prompted=True))
+    return Verdict(Outcome.PROMPTED, best, check.expected, sam.memorise(best, prompted=True))
 
 
-def _recall(check: Check, sam: Segmenter, config: Config) -> Verdict:
+def _from_memory(check: Check, sam: Segmenter, config: Config) -> Verdict:
     """Have SAM find the target from its memories."""
 
     def box_of(segment: Segment) -> Box:
-        return box_around(*centre(segment.box), segment.box.w * check.margins.x, segment.box.h * check.margins.y)
+        return box_around(*centre(segment.box), segment.box.w * check.margins[0], segment.box.h * check.margins[1])
 
     segments = sam.from_memory(check.crop, check.region, check.memories)
     if not segments:
@@ -95,16 +99,15 @@ def _recall(check: Check, sam: Segmenter, config: Config) -> Verdict:
     best = max(segments, key=lambda one: one.quality + config.motion_weight * float(iou(box_of(one), check.expected)))
     box = box_of(best)
 
-    needed, overlap = (
-        max(config.overruling_share * check.usual_presence, config.overruling_presence),
-        iou(box, check.expected),
-    )
+    overlap = iou(box, check.expected)
+    needed = max(config.overruling_share * check.usual_presence, config.overruling_presence)
     if check.continuing and overlap > config.continuing_iou:
         needed = config.continuing_share * check.usual_presence
     elif check.seconded and overlap > config.agreeing_iou:
         needed = config.seconded_share * check.usual_presence
     sure = best.presence > needed
-    fits = min(size_change(box, one) for one in check.sizes) < config.most_size_change
+    change = min(size_change(box, check.expected), size_change(box, check.verified or check.expected))
+    fits = change < config.most_size_change
     agrees = check.fast is not None and iou(box, check.fast) > config.agreeing_iou
     if sure and fits and best.quality > config.least_quality:
         outcome = Outcome.FOUND

@@ -16,17 +16,20 @@ class Config:
     # When to check
     calm_seconds: float = 0.23
     urgent_seconds: float = 0.09
-    """After the fast model was unsure, jumped or changed size, or when there is a lead on a lost target."""
+    """After the fast model was unsure, jumped or changed size, or when there is a proposal for a lost target."""
     long_loss_seconds: float = 3
     """After this long, sweeps come half as often, and the target's old course is followed no further."""
     checks_a_second: float = 5.5
-    """Each target's allowance. What it does not use, it can save up to `saved_checks`."""
+    """Each target's budget. What it does not use, it can save up to `saved_checks`."""
     saved_checks: float = 6
     most_checks_a_second: float = 16.5
     """For all targets together."""
     unsure_score: float = 0.6
     jump_sides: float = 0.5
     size_alarm: float = 1.25
+    velocity_seconds: float = 0.7
+    second_look_score: float = 0.5
+    """Where a failed check half sees the target, that is a proposal with this score."""
     revisit_seconds: float = 1.5
     """A proposal is not checked if its position failed a check within this time."""
 
@@ -36,6 +39,9 @@ class Config:
     motion_weight: float = 0.25
     """Of SAM's masks, the best has the highest quality plus this times its IoU with the expected box."""
     least_quality: float = 0.5
+    first_presence: float = 7
+    presence_seconds: float = 3.3
+    """A target's usual presence starts at `first_presence`, and follows the passed checks with this time constant."""
     continuing_share: float = 0.4
     """SAM needs this share of the target's usual presence for a mask that continues the track..."""
     seconded_share: float = 0.52
@@ -51,8 +57,8 @@ class Config:
     agreeing_presence: float = 1
     """It is enough for a mask that agrees with the fast model's box, while the target is not lost."""
     most_size_change: float = 1.7
-    """A mask that differs more from the expected size counts only if the next check finds the same."""
-    clear_share: float = 0.8
+    """A mask that differs more from the expected size counts only at a second look, at its own scale."""
+    full_view_share: float = 0.8
     """With this share of its usual presence, the target is in full view: its size and looks are remembered."""
     blind_share: float = 0.35
     """Of two cameras, one that has only this share of its usual contrast is blind..."""
@@ -62,13 +68,22 @@ class Config:
     # The correction
     margin_share: float = 0.5
     """The given box is rarely just the mask's extent. This share of the difference is kept."""
-    guide_weight: float = 0.65
-    """Where both agree, the box is a weighted mean of SAM's and the fast model's."""
+    strong_weight: float = 0.6
+    """Where both agree, the box is a weighted mean of SAM's and the fast model's. This is SAM's weight..."""
+    weak_weight: float = 0.35
+    """...and this where it is unsure, or the target's side is under `small_side` pixels."""
+    small_side: float = 20
     memory_seconds: float = 0.7
     """Apart from the newest, memories are at least this far apart."""
     template_seconds: float = 0.45
     stale_seconds: float = 2
     """The camera that is not in use gets a fresh memory this often."""
+
+    # The score
+    calibration: tuple[float, ...] = (-3.0, 3.0, 0.3, 0.5, 1.0)
+    """The weights of 1, the fast model's score, and the last check's presence, quality and agreement."""
+    full_presence: float = 8
+    most_lost_probability: float = 0.3
 
     # Clicks
     click_spans: tuple[float, ...] = (1 / 8, 1 / 3, 0.9)

@@ -77,7 +77,7 @@ class SiameseBackend:
             padding = tuple(int(mean) for mean in scene.picture.mean((0, 1)))
         policy = ShortTermPolicy(box, config) if self._manifest.penalty else LongTermPolicy(box, config)
         target = Target(policy, TemplateBank(self._graphs, config), scene.size, padding)
-        self._with_finer_shift(target, scene)
+        self._with_finer_shift(target, scene)  # for the surroundings, to compare the next frame with
         self._take_templates(target, scene, scene.views)
         return target
 
@@ -114,8 +114,8 @@ class SiameseBackend:
         if as_template:
             self._take_templates(state, scene, self.moving_views(state, scene))
 
-    def hold(self, state: Target, size: Box) -> None:
-        state.policy.hold(size)
+    def hold(self, state: Target, like: Box) -> None:
+        state.policy.hold(like)
 
     def proposals(self, state: Target) -> list[Proposal]:
         return [Proposal(one.box, self._probability(one.score, lost=False)) for one in state.policy.proposals]

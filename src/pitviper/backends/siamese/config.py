@@ -32,7 +32,7 @@ class Config(Tuning):
     """The alpha-beta filter's beta. Its alpha is 1."""
     coasting_seconds: float = 0.2
     """While the target is not clearly seen, its velocity fades with this time constant."""
-    most_pace: float = 5
+    most_interval_change: float = 5
     """One interval between frames counts as at most this many times the last, or this many times less."""
     small_target_samples: float = 2.5
     """The whole picture's shift is too coarse for a target under this many of its samples wide."""
@@ -64,8 +64,8 @@ class Config(Tuning):
     """How many times in a row a proposal must reach the score that it needs."""
     nearly_found_share: float = 0.8
     """Over this share of `lost_score`, the target is probably still in its place, and no other is searched."""
-    revisit_turns: int = 4
-    """Once in this many turns, re-detection goes back to where in the picture the target was last seen."""
+    revisit_frames: int = 4
+    """Once in this many frames, re-detection goes back to where in the picture the target was last seen."""
     same_scene_intersection: float = 0.85
     """The scene from before a cut is back when their histogram intersection is over this."""
     other_scene_seconds: float = 3

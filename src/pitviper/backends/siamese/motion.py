@@ -41,8 +41,8 @@ class MotionModel:
 
     def predict(self, camera_shift: Point | None, interval: float, size: Size) -> None:
         """Move on to the next frame, which comes `interval` seconds later and has this size."""
-        last, pace = self._interval or interval, self._config.most_pace
-        self._interval = min(max(interval, last / pace), last * pace)
+        last, most = self._interval or interval, self._config.most_interval_change
+        self._interval = min(max(interval, last / most), last * most)
         self._camera_shift = camera_shift or self._camera_shift * self._config.unknown_shift_gain
         self.target.predict(self._camera_shift, self._interval)
         self.target.position = Point(*clamped(self.target.position.x, self.target.position.y, size))

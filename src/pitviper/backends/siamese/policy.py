@@ -6,8 +6,9 @@ A policy runs no inference. Each frame, the back end calls it three times:
 2. `redetection` is told the candidate found there, and may ask for one more search.
 3. `update` is told both candidates, and settles the box and the state.
 
-A lost target is found again in one of two ways. At its predicted position, one good score is enough.
-Anywhere else, a candidate becomes a proposal, and must score nearly as well as the target used to, twice in a row.
+A lost target is found again in one of two ways. In the search region around its predicted position, one good score
+is enough. Anywhere else, a candidate becomes a proposal, and must score nearly as well as the target used to, twice
+in a row. While the guide holds a target lost, neither ends the loss: the candidates go to the guide.
 """
 
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ class Policy(Protocol):
 
     @property
     def lost_frames(self) -> int:
-        """For how many frames re-detection has been possible."""
+        """Frames since the target was lost; 0 while it is seen."""
 
     @property
     def steady(self) -> bool:
@@ -72,8 +73,8 @@ class Policy(Protocol):
     def update(self, local: Candidate, redetected: Candidate | None) -> Candidate:
         """Returns the candidate that the frame's result rests on."""
 
-    def hold(self, size: Box) -> None:
-        """The guide calls the target lost. Only `correct` can end that."""
+    def hold(self, like: Box) -> None:
+        """The guide calls the target lost. Only `correct` can end that. The box takes `like`'s size."""
 
     def correct(self, box: Box) -> None:
         """The guide has found the target in this box."""
@@ -92,8 +93,8 @@ class ShortTermPolicy:
     def move(self, box: Box) -> None:
         self.box = box
 
-    def hold(self, size: Box) -> None:
-        self.box = moved_to(size, Point.centre_of(self.box))
+    def hold(self, like: Box) -> None:
+        self.box = moved_to(like, Point.centre_of(self.box))
 
     def correct(self, box: Box) -> None:
         self.box, self.state = box, State.TRACKING
@@ -112,7 +113,9 @@ class ShortTermPolicy:
 
 
 @dataclass
-class _Proposal:
+class _Verification:
+    """Of one proposal."""
+
     box: Box
     looks: int = 0
     passes: int = 0
@@ -133,7 +136,7 @@ class _Loss:
     frames: int = 0
     seconds: float = 0.0
     searches: int = 0
-    proposal: _Proposal | None = None
+    proposal: _Verification | None = None
 
 
 class LongTermPolicy:
@@ -146,8 +149,8 @@ class LongTermPolicy:
         self._last_score, self._mean_score = 0.0, config.update_score
         self.proposals: list[Candidate] = []
 
-    def hold(self, size: Box) -> None:
-        self.box = moved_to(size, Point.centre_of(self.box))
+    def hold(self, like: Box) -> None:
+        self.box = moved_to(like, Point.centre_of(self.box))
         self._loss = self._loss or _Loss(Point.centre_of(self.box))
         self._loss.held = True
         if not self.state.lost:
@@ -197,7 +200,7 @@ class LongTermPolicy:
 
     def redetection(self, local: Candidate) -> Query | None:
         config, loss = self._config, self._loss
-        if not loss or not loss.frames or (local.score >= self._needed_score(loss, share=0) and not loss.held):
+        if not loss or not loss.frames or (self._is_back(loss, local) and not loss.held):
             return None
         if loss.proposal:
             return Query(loss.proposal.box, Point.centre_of(loss.proposal.box))
@@ -206,7 +209,7 @@ class LongTermPolicy:
         if (nearly_found and not loss.held) or loss.frames % interval:
             return None
         drifted = loss.last_seen.distance(self._motion.target.position) > side(self.box.w, self.box.h)
-        if drifted and loss.frames % config.revisit_turns == 0:
+        if drifted and loss.frames % config.revisit_frames == 0:
             return Query(self.box, loss.last_seen)
         zoom = config.redetection_zooms[loss.searches % len(config.redetection_zooms)]
         return Query(Box(0, 0, zoom * self.box.w, zoom * self.box.h), None)
@@ -219,35 +222,37 @@ class LongTermPolicy:
         else:
             found = self._found(loss, local, redetected)
             if loss.held:
-                self.proposals = [
-                    one for one in (local, redetected) if one and one.score >= config.least_proposed_score
-                ]
+                self.proposals = [one for one in (local, redetected) if one and one.score >= config.least_proposed_score]
             elif found:
-                loss, chosen = None, found[0]
-                if chosen is not local:
-                    self._motion = MotionModel(Point.centre_of(chosen.box), config)
+                loss, chosen = None, found
+                if found is redetected:
+                    self._motion = MotionModel(Point.centre_of(found.box), config)
 
         self._loss, self._last_score = loss, chosen.score
         self._place_box(chosen)
         if loss:
             loss.frames += 1
-            self.state = State.VERIFYING if loss.proposal else State.OUT_OF_VIEW if self._at_edge() else State.LOST
+            unseen = State.OUT_OF_VIEW if self._at_edge() else State.LOST
+            self.state = State.VERIFYING if loss.proposal else unseen
         else:
             self._frames_seen += 1
             self._mean_score += max(config.mean_score_gain, 1 / self._frames_seen) * (chosen.score - self._mean_score)
             self.state = State.UNCERTAIN if self._motion.crossing else State.TRACKING
         return chosen
 
-    def _found(self, loss: _Loss, local: Candidate, redetected: Candidate | None) -> list[Candidate]:
-        """The candidates that have proved to be the lost target."""
-        found = [local] if local.score >= self._needed_score(loss, share=0) else []
-        if query := self.redetection(local):
-            if query.position is None:
-                loss.searches += 1
-            if self._verify(loss, 0 if loss.held else local.score, redetected) and redetected:
-                found.append(redetected)
-                loss.proposal = None
-        return found
+    def _found(self, loss: _Loss, local: Candidate, redetected: Candidate | None) -> Candidate | None:
+        """The candidate that has proved to be the lost target, if any has. It moves the verification on by a frame."""
+        if not (query := self.redetection(local)):
+            return local if self._is_back(loss, local) else None
+        if query.position is None:
+            loss.searches += 1
+        if not self._verify(loss, 0 if loss.held else local.score, redetected):
+            return None
+        loss.proposal = None
+        return redetected
+
+    def _is_back(self, loss: _Loss, local: Candidate) -> bool:
+        return local.score >= self._needed_score(loss, share=0)
 
     def _at_edge(self) -> bool:
         (width, height), position = self._frame_size, self._motion.target.position
@@ -266,7 +271,7 @@ class LongTermPolicy:
         if redetected is None or redetected.score <= max(to_beat, config.proposal_share * needed):
             loss.proposal = None
             return False
-        proposal = loss.proposal or _Proposal(redetected.box)
+        proposal = loss.proposal or _Verification(redetected.box)
         proposal.box = redetected.box
         proposal.looks += 1
         proposal.passes = proposal.passes + 1 if redetected.score >= needed else 0
@@ -280,10 +285,6 @@ class LongTermPolicy:
             motion.coast()
             self.box = moved_to(self.box, motion.target.position)
         else:
-            motion.update(
-                position,
-                chosen.distractor,
-                side(self.box.w, self.box.h),
-                confident=not self._loss or (chosen.score >= self._config.found_score and self._loss.held),
-            )
+            confident = self._loss is None or (self._loss.held and chosen.score >= self._config.found_score)
+            motion.update(position, chosen.distractor, side(self.box.w, self.box.h), confident)
             self.box = moved_to(self.box, position) if motion.crossing else chosen.box
