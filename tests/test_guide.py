@@ -73,7 +73,9 @@ class World:
             time = self.cameras.time + 1 / fps if self.cameras else 0
             scene = next_scene(self.cameras, image, thermal, time, Alignment())
             self.cameras = scene.cameras
-            self.results = self.guide.update(scene, {name: (name, one) for name, one in self.fast.items()}, self.live, map)
+            self.results = self.guide.update(
+                scene, {name: (name, one) for name, one in self.fast.items()}, self.live, map
+            )
         return next(iter(self.results.values()))
 
     def finish_checks(self):
@@ -116,7 +118,9 @@ def test_checks_stay_within_the_budget_however_unsure_the_fast_model_is(world):
 def test_only_frames_that_were_checked_have_a_mask(world):
     masks = [world.play().mask for _ in range(14)]
     assert [at for at, mask in enumerate(masks, 1) if mask is not None] == [7, 14]
-    assert world.first.mask.shape == (360, 640) and world.first.mask.sum() == world.first.mask[100:130, 100:140].sum() > 0
+    assert (
+        world.first.mask.shape == (360, 640) and world.first.mask.sum() == world.first.mask[100:130, 100:140].sum() > 0
+    )
     every = World(every_frame=True)
     assert all(every.play().mask is not None for _ in range(60))
 
@@ -211,7 +215,7 @@ def test_a_change_of_the_frames_size_moves_what_the_guide_knows(world):
     world.lose()
     world.says(box=Box(*(2 * value for value in HOME)))
     world.play(30, image=GROUND.repeat(2, 0).repeat(2, 1))
-    assert {region[:2] for region, *_ in world.checks} == {(240, 230)}
+    assert {(round(region.x), round(region.y)) for region, *_ in world.checks} == {(240, 230)}
 
 
 def test_a_blind_camera_is_not_asked():

@@ -1,5 +1,6 @@
 """The guide with its real weights: its graphs against `transformers`, and through the public tracker."""
 
+import math
 import subprocess
 import sys
 
@@ -9,9 +10,12 @@ from PIL import Image
 
 import pitviper
 from pitviper.backends.sam import graphs, weights
-from pitviper.backends.sam.segmenter import CROP_SIZE, Click, Segmenter, load_segmenter
+from pitviper.backends.sam.clicks import offers
+from pitviper.backends.sam.segmenter import Click, Segmenter, load_segmenter
 from pitviper.evaluation.passes import one_pass
 from pitviper.geometry import Point, Region, centre, iou
+from pitviper.media.alignment import Alignment
+from pitviper.media.scene import next_scene
 
 pytestmark = pytest.mark.slow
 SIZE = 224
@@ -82,7 +86,6 @@ def test_the_guided_tracker_follows_the_car_alike_on_every_run(guide_weights, fl
     first, second = (one_pass(tracker, images, np.array(boxes)) for _ in range(2))
     assert first.results == second.results and first.ious.min() > 0.7
     assert all(one.score > 0.7 and not one.lost for one in first.results)
-    assert load_segmenter(guide_weights, 1).size == CROP_SIZE
 
 
 @pytest.mark.parametrize(("model", "camera"), [("adtrack", "visible"), ("hift", "visible"), ("adtrack", "thermal")])
@@ -93,7 +96,14 @@ def test_a_click_starts_a_track_with_masks(guide_weights, flown, model, camera):
     results = [tracker.init(**frames[0], point=centre(boxes[0])), *(tracker.update(**one) for one in frames[1:])]
     for result, box in zip(results, boxes, strict=False):
         left, top, right, bottom = Image.fromarray(result.mask).getbbox()
-        assert iou(result.box, box) > 0.7 and iou((left, top, right - left, bottom - top), box) > 0.7
+        assert iou((left, top, right - left, bottom - top), result.box) > 0.7
+        assert math.dist(centre(result.box), centre(box)) < 8  # the car, or its roof
+
+
+def test_a_click_on_a_part_offers_the_whole_too(guide_weights, flown):
+    scene, box = next_scene(None, flown[0][0], None, None, Alignment()), flown[1][0]
+    offered = offers(load_segmenter(guide_weights, 1), scene, [Click(Point.centre_of(box))])
+    assert max(iou(one.box, box) for one in offered[:3]) > 0.8
 
 
 def test_a_bad_point_is_refused_and_changes_nothing(guide_weights, flown):

@@ -6,7 +6,8 @@ streams share their weights, so one stream alone is a tracker for either camera.
 
 The file follows the paper: settings, backbone, HTGI, fusion and head, the whole network, and the AEE loss. The paper's
 equation numbers are not known, so its formulas are written out. docs/adtrack.md lists what the paper leaves open. The
-exit rule at tracking time is `backends.siamese.decoding.early_exit`.
+exit rule at tracking time is `backends.siamese.decoding.early_exit`. The supplement's measures of how alike two score
+maps are (SSIM, peak alignment and cosine) are in `analysis.layers`.
 
 B is the batch. With two streams it holds all visible samples, then all thermal ones. N counts tokens and C is their
 width. S and T count the cells along a side of the search crop's and a template's map, and P the parts along a
@@ -496,6 +497,7 @@ def nearest_cell(closeness: Tensor) -> Tensor:
 def adtrack_loss(predictions: list[Prediction], truth: Truth, settings: ADTrackSettings) -> tuple[Tensor, Tensor]:
     """L_pred(S_l, y) + |r_l - r*| + M(r_l, r*, tau), averaged over the exits l that ran. The last one gives r*.
 
+    The exit terms have half the paper's weight, and the paper sums over the exits.
     The paper leaves L_pred open. Ours is a cross-entropy on the score map, GIoU and L1 on the boxes near the target,
     and the part loss. The random cut-off is `training.loop.cut_off`. Also returns each exit's mean IoU at its peak.
     """

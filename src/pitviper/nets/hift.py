@@ -2,7 +2,8 @@
 
 The file follows the paper: settings, backbone, the similarity maps M3, M4 and M5, the transformer that merges them,
 the three heads, and the whole network. The supplement's Eq. 1-8 (labels and loss) are in `hift_labels`. docs/hift.md
-lists what the paper leaves open, and how the shipped model differs.
+lists what the paper leaves open, and how the shipped model differs. The rule that picks a box at tracking time is
+`backends.siamese.decoding.decode_with_penalty`, and the context around a target is `geometry.side`.
 
 B is the batch, S the side of the score map, and C the transformer's width. A map is (B, S * S, C) tokens, row by row.
 Crops are (B, H, W, 3) BGR, from 0 to 255. Boxes are (B, 4) centre x, centre y, width and height, in crop pixels.

@@ -170,7 +170,7 @@ class Session:
         return results
 
     def _used(self, name: str, prompt: Box | Point | None) -> None:
-        """Forget a prompt, unless another thread has replaced it meanwhile. A target that never started goes with it."""
+        """Forget a prompt, unless another thread has replaced it meanwhile. A target that never started goes too."""
         with self._lock:
             if prompt and self._wanted.get(name) is prompt:
                 if name in self._states:

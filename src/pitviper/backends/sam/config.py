@@ -88,5 +88,5 @@ class Config:
     # Clicks
     click_spans: tuple[float, ...] = (1 / 8, 1 / 3, 0.9)
     """A click says nothing of size, so SAM sees it in regions this wide, as shares of the picture's mean side."""
-    click_quality_slack: float = 0.1
+    click_quality_slack: float = 0.15
     same_offer_iou: float = 0.6

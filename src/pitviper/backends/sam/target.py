@@ -146,7 +146,7 @@ class Target:
         return shifted(self.verified, self.velocity * min(clock - self.verified_at, config.long_loss_seconds))
 
     def expected_box(self, clock: float, config: Config) -> tuple[Box, bool]:
-        """Where to check, and whether that is a sweep. Sweeps take the old course and the fast model's guess in turn."""
+        """Where to check, and if that is a sweep. Sweeps take the old course and the fast model's guess in turn."""
         if self.proposal:
             return self.proposal.box, False
         if not self.lost or not self.failures:

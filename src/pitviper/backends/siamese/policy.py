@@ -222,7 +222,9 @@ class LongTermPolicy:
         else:
             found = self._found(loss, local, redetected)
             if loss.held:
-                self.proposals = [one for one in (local, redetected) if one and one.score >= config.least_proposed_score]
+                self.proposals = [
+                    one for one in (local, redetected) if one and one.score >= config.least_proposed_score
+                ]
             elif found:
                 loss, chosen = None, found
                 if found is redetected:
