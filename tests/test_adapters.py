@@ -14,10 +14,10 @@ from pitviper.cli import run
 from pitviper.media.images import list_images, load_thermal
 
 
-def own_results(folder, thermal=False):
+def own_results(folder, thermal=False, guide=False):
     truth, tracker, paths = (
         np.loadtxt(folder / "groundtruth.txt", delimiter=","),
-        pitviper.Tracker(),
+        pitviper.Tracker(guide=guide),
         list_images(folder),
     )
     frames = [
@@ -83,11 +83,12 @@ def test_got10ks_test_split_is_run_for_its_server(got10k_root, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("camera", ["visible", "both"])
-def test_trax_drives_the_tracker(folders, camera):
+@pytest.mark.parametrize(("camera", "guided"), [("visible", False), ("both", False), ("visible", True)])
+def test_trax_drives_the_tracker(folders, camera, guided, request):
+    guide = guided and request.getfixturevalue("guide_weights")
     trax, client = pytest.importorskip("trax"), pytest.importorskip("trax.client")
-    expected, found = own_results(folders[2] / "car", camera == "both"), []
-    command = [sys.executable, "-m", "pitviper", "vot", "--camera", camera]
+    expected, found = own_results(folders[2] / "car", camera == "both", guide), []
+    command = [sys.executable, "-m", "pitviper", "vot", "--camera", camera, "--guide" if guided else "--no-guide"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         toolkit = client.Client((process.stdin.fileno(), process.stdout.fileno()), log=lambda _: None)
         for path in list_images(folders[2] / "car"):

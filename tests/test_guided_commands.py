@@ -2,11 +2,13 @@
 
 import json
 import shutil
+import socket
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from streaming import Camera, free_port
 
 import pitviper
 from pitviper.cli import run
@@ -64,6 +66,15 @@ def test_a_point_in_the_thermal_picture(cameras, scale, flown):
     assert run(["track", *cameras.split(), "--thermal-boxes", f"--point={x},{y}", "--out=t.csv"]) == 0
     clicked = pitviper.Tracker(guide=True).init(flown[0][0], point=centre(flown[1][0]))
     assert iou(boxes("t.csv")[0], clicked.box) > 0.9
+
+
+def test_a_live_source_is_guided(capsys):
+    camera = Camera(f"udp://127.0.0.1:{free_port(socket.SOCK_DGRAM)}?localaddr=127.0.0.1")
+    try:
+        assert run(["track", camera.url, "--box", "9,9,60,60", "--end", "1s", "--guide"]) == 0
+    finally:
+        camera.stop()
+    assert len(boxes("live.tracks.csv")) > 1 and "dropped" in capsys.readouterr().err
 
 
 def test_eval_keeps_guided_results_apart(folders, capsys):
