@@ -2,7 +2,7 @@
 
     PYTHONPATH=tests python benchmarks/studio.py long.mp4 X,Y,W,H
 
-Linux only. Needs the `test` extra and chromium.
+All three run without the guide. Linux only. Needs the `test` extra and chromium.
 """
 
 import argparse
@@ -62,7 +62,7 @@ def main() -> None:
     print(f"frames a second: decoding {decoding:.0f}, tracking {tracking:.0f}, pitviper track {command:.0f}")
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
         tab, began = browser.new_page(viewport=LAPTOP), time.perf_counter()
-        with served(video, "--work", Path(scratch) / "work.json") as (address, process):
+        with served(video, "--work", Path(scratch) / "work.json", "--no-guide") as (address, process):
             person = Person(tab, address)
             print(f"first frame: {time.perf_counter() - began:.2f} s after the command")
             while not (facts := person.state()["video"])["counted"]:

@@ -14,19 +14,25 @@ LAPTOP = {"width": 1366, "height": 768}
 CATCH_UP = """async tracked => {
     const [{store, enqueue, sync, render}, {show}] = [await import('./store.js'), await import('./player.js')];
     await enqueue(() => {});
+    while (tracked && store.offer?.waiting) await new Promise(on => setTimeout(on, 20));
     for (await sync(); tracked && store.state.busy; await sync()) await new Promise(on => setTimeout(on, 50));
     await show();
     render();
     return store.state;
 }"""
+COLOUR_AT = """([x, y]) => {
+    const canvas = document.querySelector('#left'), {origin, scale} = canvas.dataset;
+    const [left, top] = origin.split(',').map((edge, axis) => (+edge + [x, y][axis] * scale) * devicePixelRatio);
+    return [...canvas.getContext('2d').getImageData(left, top, 1, 1).data];
+}"""
 expect.set_options(timeout=30_000)
 
 
 @contextmanager
-def served(*arguments, port=0):
+def served(*arguments, port=0, **how):
     """Yields the address and the process."""
     command = [sys.executable, "-m", "pitviper", "studio", *map(str, arguments), "--no-browser", f"--port={port}"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **how) as process:
         try:
             yield process.stdout.readline().strip(), process
         finally:
@@ -42,7 +48,7 @@ def chromium():
 class Person:
     """Points and boxes are in pixels of the picture. After each act, the person waits until the page has caught up.
 
-    One who is `patient` also waits until tracking has ended.
+    One who is `patient` also waits until tracking has ended, and until the guide has answered a click.
     """
 
     def __init__(self, page, address):
@@ -107,6 +113,24 @@ class Person:
     def points_at(self, x, y, side="#left"):
         self.page.mouse.click(*self.place(x, y, side))
         self.state()
+
+    def points_with(self, key, x, y):
+        self.page.keyboard.down(key)
+        self.points_at(x, y)
+        self.page.keyboard.up(key)
+
+    def touches(self, x, y):
+        self.page.touchscreen.tap(*self.place(x, y))
+        self.state()
+
+    def box(self):
+        """As the inspector shows it."""
+        return [int(number) for number in self.page.inner_text("#box").split(",")]
+
+    def colour_at(self, x, y):
+        """Of a point of the picture, as it is on the screen."""
+        self.state()
+        return self.page.evaluate(COLOUR_AT, [x, y])
 
     def drags(self, start, end, side="#left"):
         self.drags_on_screen(self.place(*start, side), self.place(*end, side))

@@ -20,19 +20,23 @@ pytest.importorskip("fastapi")
 
 from fastapi.testclient import TestClient
 
-from pitviper import InputError, Model, Reader, Result, Session, read
+from pitviper import Box, InputError, Model, Reader, Result, Session, read
 from pitviper.backends.base import Backend
+from pitviper.backends.sam.weights import BYTES
 from pitviper.cli import run
 from pitviper.datasets.own import find_exported
 from pitviper.errors import Problems
+from pitviper.labels.masks import Mask
 from pitviper.labels.trackfile import read_tracks
 from pitviper.media.alignment import Alignment
 from pitviper.media.overlay import COLOURS
 from pitviper.media.writer import VideoEncoder
+from pitviper.studio import guiding
 from pitviper.studio import project as edits
-from pitviper.studio.actions import Action, Studio
+from pitviper.studio.actions import Action, Question, Studio
 from pitviper.studio.exporting import NAMES
 from pitviper.studio.footage import FrameCache, Recording
+from pitviper.studio.guiding import Guidance, Masks, Offer
 from pitviper.studio.project import Project, Sample, Target
 from pitviper.studio.server import make_app
 from pitviper.studio.workfile import WorkFile
@@ -55,13 +59,14 @@ class Bench:
 
     It notes each frame in `tracked`, and loses the target in the frames in `lost`.
     At frame `hold_at`, it fails if `failing` is set, and otherwise waits for `release`.
+    If `guide` is set, it loads the guide, and the tracker gives a mask in every fourth frame.
     """
 
     def __init__(self, recording, folder):
         self.recording, self.work, self.exports = recording, folder / "work.json", folder / "out"
         self.real, self.failing, self.hold_at, self.lost, self.tracked = False, False, None, set(), []
         self.held, self._released = threading.Event(), threading.Event()
-        self.release = self._released.set
+        self.release, self.guide = self._released.set, None
 
     def __enter__(self):
         return self
@@ -72,7 +77,8 @@ class Bench:
     def start(self, recording=None):
         frames = FrameCache(recording or self.recording)
         frames.count_frames()
-        self.studio = Studio(frames, Alignment(), self._session, [], self.work, self.exports)
+        self.studio = Studio(frames, Alignment(), self._session, [], self.work, self.exports, Guidance(self.guide))
+        self.studio.guide.start(give_up=self.release)
         return self.studio
 
     def _session(self, alignment):
@@ -112,8 +118,8 @@ class Bench:
         self.wait()
         return self.samples()
 
-    def export(self, kind):
-        self.do("export", kind=kind)
+    def export(self, kind, **more):
+        self.do("export", kind=kind, **more)
         assert self.studio.exporter.last.failure is None
         return self.studio.exporter.download()
 
@@ -132,7 +138,61 @@ class Scripted(Backend):
         frame = round(30 * abs(scene.time))
         self._bench.passes(frame)
         state[0], lost = state[0]._replace(x=state[0].x + 1), frame in self._bench.lost
-        return Result(box=state[0], score=0.2 if lost else 0.9, lost=lost, depth=1)
+        mask = left_half(state[0]).decode() if self._bench.guide and frame % 4 == 0 and not lost else None
+        return Result(box=state[0], score=0.2 if lost else 0.9, lost=lost, depth=1, mask=mask)
+
+
+def filled(x, y, w, h):
+    pixels = np.zeros((360, 640), bool)
+    pixels[max(0, round(y)) : round(y + h), max(0, round(x)) : round(x + w)] = True
+    return Mask.encode(pixels)
+
+
+def left_half(box):
+    return filled(box[0], box[1], box[2] / 2, box[3])
+
+
+class StandIn:
+    """For SAM. It offers squares of 40, 80 and 120 pixels around a click, and sees no object left of x = 20.
+
+    A part that is added moves their right edge to it, and one that is removed moves their lower edge.
+    The mask that it makes from a box is the box's left half.
+    """
+
+    def __init__(self, progress):
+        self.answering = threading.Event()
+        self.answering.set()
+
+    def offers(self, scene, clicks):
+        self.answering.wait()
+        (x, y, _), *parts = clicks
+        if min(click[0] for click in clicks) < 20:
+            raise InputError("the guide sees no object there")
+        boxes = [Box(x - side / 2, y - side / 2, side, side) for side in (40, 80, 120)]
+        for x, y, on_target in parts:
+            boxes = [box._replace(w=x - box.x) if on_target else box._replace(h=y - box.y) for box in boxes]
+        return [Offer(box, filled(*box)) for box in boxes]
+
+    def mask(self, scene, box):
+        return left_half(box) if box.x >= 20 else None
+
+
+class Download:
+    """Loads the stand-in, but stays at a quarter of its download until `end` is called."""
+
+    def __init__(self):
+        self._ended, self._error = threading.Event(), None
+
+    def __call__(self, progress):
+        progress(BYTES // 4)
+        self._ended.wait()
+        if self._error:
+            raise self._error
+        return StandIn(progress)
+
+    def end(self, error=None):
+        self._error = error
+        self._ended.set()
 
 
 @pytest.fixture(scope="module")
@@ -259,6 +319,8 @@ def test_damaged_frames_get_no_box_and_shift_no_other(bench, monkeypatch, film):
     bench.start(Recording(film, film, thermal_offset=0.0))
     with pytest.raises(InputError, match="frame 8 is damaged"):
         bench.do("draw", frame=8, box=BOX)
+    with pytest.raises(InputError, match="frame 8 is damaged"):
+        bench.studio.offers(Question(frame=8, clicks=[(99, 99, True)]))
     bench.do("draw", frame=5, box=BOX)
     whole = bench.do("forward")
     assert {frame: round(one.time * 30) for frame, one in whole.items()} == {n: n for n in (0, 1, 3, 4, 5, 6, 7, 9, 10)}
@@ -298,6 +360,8 @@ def test_only_deleting_removes_a_box_however_far_tracking_has_come(steps):
         assert what == "erase" or not gone
         assert edits.count_changes(Project((before,)), Project((target,)))[0] >= len(gone)
         assert what == "draw" or {one.frame for one in target.keyframes} <= {one.frame for one in before.keyframes}
+        present = set(range(FRAMES)) - target.absent_frames()
+        assert list(map(target.sample, present)) == list(map(target.samples().get, present))
         planned = {frame for keyframe in target.keyframes for frame in range(keyframe.first, keyframe.last + 1)}
         assert what != "track" or not target.keyframes or planned | target.absent_frames() == set(range(FRAMES))
         for segment in target.segments():
@@ -451,6 +515,96 @@ def test_a_training_export_is_blank_where_thermal_is_late(bench, film):
     bench.do("draw", frame=5, box=BOX)
     blank = [np.ptp(frame.thermal) < 9 for frame in read(thermal=bench.export("training") / "thermal.mp4")]
     assert len(blank) == 6 and blank[0] and not any(blank[3:])
+
+
+@pytest.fixture
+def guided(bench):
+    """With the stand-in for the guide, and one target that was accepted from an offer in frame 0, and tracked."""
+    bench.guide = StandIn
+    (offer, *_) = bench.start().offers(Question(frame=0, clicks=[(120, 140, True)]))
+    assert bench.project == Project() and not bench.work.exists()
+    bench.do("draw", box=offer["box"])
+    bench.do("forward")
+    return bench
+
+
+def coco_masks(folder):
+    annotations = json.loads((folder / "annotations/instances_train.json").read_text())["annotations"]
+    return [one["segmentation"] and Mask((640, 360), one["segmentation"]["counts"]) for one in annotations]
+
+
+def test_exported_masks_are_the_accepted_one_and_else_made_from_the_final_boxes(guided):
+    boxes = [sample.box for sample in guided.do("draw", frame=6, box=OTHER).values()]
+    assert coco_masks(guided.export("coco", masks=True)) == [filled(*boxes[0]), *map(left_half, boxes[1:])]
+    assert coco_masks(guided.export("coco")) == [[]] * FRAMES
+    guided.start()
+    assert coco_masks(guided.export("coco", masks=True, every=5)) == [left_half(box) for box in boxes[::5]]
+
+
+def test_the_video_has_a_mask_in_every_frame_if_asked(guided):
+    bare, masked = ([one.image.astype(int) for one in read(guided.export("video", masks=on))] for on in (False, True))
+    changes = [np.abs(two - one)[145:155].mean((0, 2)) for one, two in zip(bare, masked, strict=True)]
+    assert [(change[115] > 20, change[135] > 20) for change in changes] == [(True, True), *[(True, False)] * 11]
+
+
+def test_a_box_in_which_the_guide_finds_nothing_costs_yolo_no_other_mask(guided):
+    guided.do("draw", target=0, box=(0, 0, 64, 36))
+    lines = (guided.export("yolo", masks=True, every=FRAMES) / "labels/train/frame_000000.txt").read_text().splitlines()
+    outlines = [np.array(line.split()[1:], float).reshape(-1, 2) * (640, 360) for line in lines]
+    assert [[*one.min(0).round(), *one.max(0).round()] for one in outlines] == [[100, 120, 140, 160], [0, 0, 64, 36]]
+    assert "no object in 1 box" in guided.studio.state()["export"]["remarks"][-1]
+
+
+def test_a_mask_goes_with_its_box_and_comes_back_with_undo(guided):
+    def extents(borrow=False):
+        return {frame: one["extent"] for frame in range(FRAMES) for one in guided.studio.masks(frame, borrow)}
+
+    before = {0: (100, 120, 40, 40), 4: (104, 120, 20, 40), 8: (108, 120, 20, 40)}
+    assert extents() == before
+    assert len(extents(borrow=True)) == FRAMES and extents(borrow=True)[7] == (107, 120, 20, 40)
+    guided.do("draw", frame=4, box=OTHER)
+    assert extents() == {0: before[0], 8: (264, 220, 30, 50)}
+    guided.do("undo")
+    assert extents() == before
+
+
+def test_tracked_masks_are_bounded_and_push_out_no_accepted_one(monkeypatch):
+    monkeypatch.setattr(guiding, "MASK_BYTES", 5 * guiding.ENTRY_BYTES)
+    masks, mask, target = Masks(), filled(1, 1, 9, 9), Target("a")
+    for frame in range(20):
+        target = edits.draw(target, frame, SAMPLE)
+        masks.keep(frame, SAMPLE.box, mask, accepted=frame == 0)
+    assert [frame for frame in range(20) if masks.nearest(target, frame, 0)] == [0, 16, 17, 18, 19]
+
+
+def test_without_the_guide_the_command_says_so_and_masks_are_refused(tracked):
+    assert "--no-guide" in tracked.export("command").read_text()
+    tracked.do("export", kind="coco", masks=True)
+    assert tracked.studio.state()["export"]["failure"] == "nothing was exported: the studio runs without the guide"
+    tracked.guide = StandIn
+    tracked.start()
+    assert "guide" not in tracked.export("command").read_text().partition("--box")[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--guide"], "cannot download the guide's weights"),
+        (["--guide-weights", "nowhere", "--guide"], "the guide's weights are not at nowhere"),
+        (["--guide-weights", "nowhere", "--no-guide"], "--guide-weights needs the guide"),
+    ],
+)
+def test_a_guide_that_was_asked_for_and_cannot_be_had_ends_the_studio(
+    film, tmp_path, capsys, monkeypatch, options, message
+):
+    """The download is mocked."""
+
+    def offline(*_):
+        raise InputError("cannot download the guide's weights: no network")
+
+    monkeypatch.setattr(guiding, "find_weights", offline)
+    assert run(["studio", str(film), "--work", str(tmp_path / "work.json"), "--port=0", "--no-browser", *options]) == 2
+    assert message in (told := capsys.readouterr().err).splitlines()[-1] and told.count("weights") == 1
 
 
 def test_any_frame_is_the_one_that_reading_through_gives(film):

@@ -2,10 +2,12 @@
 
 import csv
 import json
+import os
 import random
 import shlex
 import shutil
 import socket
+import subprocess
 import threading
 from itertools import combinations
 from xml.etree import ElementTree
@@ -18,8 +20,9 @@ pytest.importorskip("playwright")
 pytest.importorskip("fastapi")
 
 import uvicorn
-from browsing import CHROMIUM, LAPTOP, Person, chromium, expect, served
-from test_studio import BOX, FRAMES, OTHER, Bench, write_film
+from browsing import CHROMIUM, COLOUR_AT, LAPTOP, Person, chromium, expect, served
+from test_odd_footage import damage, pan
+from test_studio import BOX, FRAMES, OTHER, Bench, Download, StandIn, coco_masks, filled, left_half, write_film
 
 import pitviper
 from pitviper.cli import run
@@ -183,7 +186,7 @@ def test_the_whole_job_by_keyboard_alone(visit, bench, truth, tmp_path):
     bench.real = True
     person = visit()
     person.presses("b")
-    x, y, w, h = (truth[0].round() - np.array(person.page.inner_text("#box").split(","), int)).astype(int)
+    x, y, w, h = (truth[0].round() - person.box()).astype(int)
     for shift, across, down in (("", x, y), ("Shift+", w, h)):
         for distance, back, on in (
             (across, ("ArrowLeft", "J"), ("ArrowRight", "L")),
@@ -576,8 +579,197 @@ def test_draw_track_and_correct_zoomed_in_on_real_footage(visit, bench, footage,
     assert len(rows) == len(truth) and np.nanmean(iou(boxes_of(rows), truth)) > 0.6
 
 
+@pytest.fixture
+def clicker(visit, bench):
+    """With the stand-in for the guide, and no target."""
+    bench.guide = StandIn
+    return visit()
+
+
+def test_a_click_offers_a_box_which_changes_nothing_until_it_is_accepted(clicker, bench):
+    ground = clicker.colour_at(210, 210)
+    for leave in ("Escape", "Delete", "Control+z", "ArrowRight", "n"):
+        x, y = clicker.place(200, 200)
+        clicker.drags_on_screen((x, y), (x + 5, y))
+        assert clicker.box() == [180, 180, 40, 40] and clicker.colour_at(210, 210) != ground
+        clicker.presses(leave, "Enter", "Home")
+        assert clicker.colour_at(210, 210) == ground and not bench.work.exists()
+    sides = []
+    for x in (200, 200, 215, 200, 200):
+        clicker.points_at(x, 200)
+        sides.append(clicker.box()[2])
+    assert sides == [40, 80, 120, 40, 80]
+    clicker.points_with("Shift", 300, 200)
+    clicker.points_with("Alt", 200, 210)
+    clicker.points_with("Shift", 10, 200)
+    clicker.reads("#notice", "The guide sees no object there")
+    clicker.presses("Enter")
+    assert clicker.drawn() == {("object1", 0): pytest.approx([180, 180, 120, 30], abs=0.5)}
+    assert clicker.colour_at(210, 200) != ground
+
+
+def test_an_accepted_offer_goes_to_the_target_that_a_drag_would(clicker):
+    def accepts(x, y, key=None):
+        clicker.points_with(key, x, y) if key else clicker.points_at(x, y)
+        clicker.clicks("#offer-accept")
+        return {key: round(box[0]) + 20 for key, box in clicker.drawn().items()}
+
+    accepts(100, 100)
+    assert accepts(300, 100) == {("object1", 0): 100, ("object2", 0): 300}
+    clicker.points_at(100, 100)
+    assert clicker.chosen() == "object1" and clicker.page.is_hidden("#offer")
+    clicker.presses("t", "Home", "ArrowRight")
+    assert accepts(500, 200)["object1", 1] == 500
+    clicker.reads("#notice", f"Tracking {FRAMES - 2} boxes again")
+    assert accepts(300, 100, "Shift")["object1", 1] == 300
+    clicker.presses("n")
+    assert accepts(300, 100).keys() == {("object1", 0), ("object1", 1), ("object2", 0), ("object3", 1)}
+
+
+def test_an_offer_by_touch_at_the_foot_of_a_phones_picture(visit, bench):
+    bench.guide = StandIn
+    person = visit(**TABLET | {"viewport": {"width": 360, "height": 700}})
+    person.touches(200, 290)
+    person.touches(200, 290)
+    assert person.box()[2] == 80
+    person.taps("#offer-next")
+    assert person.box()[2] == 120
+    for button, point in (("#offer-add", (300, 290)), ("#offer-remove", (200, 300))):
+        person.taps(button)
+        person.touches(*point)
+    person.taps("#offer-accept")
+    person.touches(500, 100)
+    person.taps("#offer-drop")
+    assert person.drawn() == {("object1", 0): pytest.approx([180, 270, 120, 30], abs=3)}
+    assert person.page.evaluate("document.body.scrollWidth") == 360 and person.page.is_hidden("#offer")
+
+
+def test_an_offer_by_keyboard_alone(clicker):
+    clicker.presses("c", "ArrowLeft", "ArrowUp", "l", "c")
+    assert clicker.box() == [291, 150, 40, 40]
+    clicker.presses("c")
+    assert clicker.box() == [271, 130, 80, 80]
+    clicker.presses(*["ArrowRight"] * 4, "Shift+C")
+    clicker.presses("ArrowDown", "x")
+    clicker.presses("Enter")
+    assert clicker.drawn() == {("object1", 0): pytest.approx([291, 150, 60, 30])}
+    clicker.presses("n", "c", "Enter")
+    clicker.presses("b", "ArrowDown", "Enter")
+    assert clicker.drawn()["object2", 0] == pytest.approx([300, 170, 40, 40])
+
+
+def test_a_late_answer_is_dropped_with_its_click(clicker, bench):
+    bench.studio.guide.sam.answering.clear()
+    clicker.patient = False
+    clicker.points_at(200, 200)
+    clicker.reads("#hint", "The guide is looking")
+    clicker.presses("Enter", "Escape")
+    clicker.draws(*BOX)
+    clicker.points_at(400, 200)
+    bench.studio.guide.sam.answering.set()
+    clicker.patient = True
+    assert list(clicker.drawn()) == [("object1", 0)] and clicker.box() == [380, 180, 40, 40]
+
+
+def test_masks_show_where_there_are_some_stay_while_playing_and_can_be_hidden(clicker, tmp_path):
+    def colours():
+        clicker.presses("Home")
+        return [(clicker.colour_at(120, 140), clicker.presses("ArrowRight"))[0] for _ in range(FRAMES)]
+
+    clicker.points_at(120, 140)
+    clicker.presses("Enter", "t")
+    shown = colours()
+    clicker.clicks("#masks")
+    bare = colours()
+    assert [frame for frame in range(FRAMES) if shown[frame] != bare[frame]] == [0, 4, 8]
+    clicker.presses("m", "Home")
+    watch = f"""async () => {{
+        const {{store, onChange}} = await import('./store.js');
+        window.played = [];
+        onChange(() => store.playing && played.push([store.shown.frame, ({COLOUR_AT})([120, 140])]));
+    }}"""
+    clicker.page.evaluate(watch)
+    while len({frame for frame, _ in clicker.page.evaluate("played")} - {0, 4, 8}) < 3:
+        clicker.presses("Home")
+        clicker.presses("Space")
+        clicker.sees(FRAMES - 1)
+    assert all(np.abs(np.subtract(colour, bare[frame])).max() > 20 for frame, colour in clicker.page.evaluate("played"))
+    clicker.presses("e")
+    clicker.clicks("#with-masks")
+    clicker.clicks("[data-kind=coco]")
+    assert coco_masks(clicker.downloads(tmp_path)) == [filled(100, 120, 40, 40), left_half((110, 120, 40, 40))]
+
+
+@pytest.mark.filterwarnings("ignore:.*is damaged")
+def test_a_damaged_frame_takes_no_box_and_tracking_passes_over_it(visit, bench, tmp_path):
+    bench.guide = StandIn
+    person = visit(Recording(damage(pan(tmp_path / "damaged.mp4", options={"g": "1"}, count=6), 3)))
+    person.goes_to(3)
+    person.reads("#hint", "This frame is damaged")
+    for place_box in (lambda: person.draws(25, 10, 20, 20), lambda: person.points_at(30, 20)):
+        place_box()
+        person.reads("#notice", "Frame 3 is damaged: draw in another one")
+        person.presses("Enter")
+        assert person.drawn() == {} and person.page.inner_text("#verdict span") == "no target"
+    person.goes_to(2)
+    person.draws(25, 10, 20, 20)
+    person.presses("t")
+    assert [int(row["frame"]) for row in rows_of(person.exports("csv", tmp_path))] == [0, 1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("error", [None, pitviper.InputError("cannot download the guide's weights: cut off")])
+def test_while_the_guide_downloads_drawing_works_and_tracking_waits(visit, bench, error):
+    bench.guide = Download()
+    person = visit()
+    person.patient = False
+    person.reads("#guide", "Downloading the guide: 25%")
+    person.points_at(400, 200)
+    person.reads("#notice", "The guide is not ready yet")
+    person.draws(*BOX)
+    person.presses("t")
+    person.reads("#saved", "Waiting for the guide")
+    assert bench.tracked == []
+    bench.guide.end(error)
+    person.reads("#saved", "Saved")
+    assert len(bench.samples()) == FRAMES and person.page.is_visible("#guide") == bool(error)
+    person.presses("e")
+    assert person.page.is_disabled("#with-masks") == bool(error)
+
+
+def test_without_a_network_the_studio_says_so_once_and_tracks(browser, films, truth, tmp_path):
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
+    del offline["PITVIPER_GUIDE"]
+    with served(shutil.copy(films / "flight.mp4", tmp_path), env=offline, stderr=subprocess.PIPE) as (address, server):
+        person = Person(browser.new_page(viewport=LAPTOP), address)
+        person.reads("#guide", "Cannot download the guide's weights")
+        person.draws(*truth[0])
+        person.presses("t")
+        assert len(tracks_as_the_command_does(person, tmp_path)) == FRAMES
+        person.page.context.close()
+        server.terminate()
+        assert len([line for line in server.stderr if "guide" in line]) == 1
+
+
+def test_click_track_and_export_masks_with_the_real_guide(browser, films, truth, guide_weights, tmp_path):
+    with served(shutil.copy(films / "flight.mp4", tmp_path), "--guide-weights", guide_weights.parent) as (address, _):
+        person = Person(browser.new_page(viewport=LAPTOP), address)
+        for _ in range(3):
+            person.points_at(*middle(truth[0]))
+            if iou(np.array(person.box()), truth[0]) > 0.5:
+                break
+        person.presses("Enter", "t", "e")
+        person.clicks("#with-masks")
+        person.clicks("[data-kind=coco]")
+        masks = coco_masks(person.downloads(tmp_path))
+        assert person.state()["masks"] > 1 and person.faults == []
+        person.page.context.close()
+    for mask, box in zip(masks, truth[::10], strict=True):
+        inside = (mask.decode() & filled(*box).decode()).sum()
+        assert inside > 0.9 * mask.area and 0.3 < inside / (box[2] * box[3]) < 0.95
+
+
 KEYS = [
-    *"tTRdDabijklIJKLnzh0v[]",
+    *"tTRdDabijklIJKLnzh0v[]cCxm",
     *("Delete", "Backspace", "Enter", "Escape", "Home", "End", "ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"),
 ]
 BUTTONS = ["#forward", "#backward", "#stop", "#doubt", "#absent", "#erase", "#add", "#next", "#back", "#ruler"]
@@ -589,12 +781,12 @@ EDITS = {*"ijklIJKL", "b", "Enter", "Delete", "Backspace", "#erase"}
 """These act on the chosen target's box in the frame on the screen."""
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_random_clicks_and_keys_change_no_drawn_box_but_the_one_acted_on(visit, bench, films, seed):
     def near(box, x, y, margin):
         return box[0] - margin <= x <= box[0] + box[2] + margin and box[1] - margin <= y <= box[1] + box[3] + margin
 
-    chance, bench.lost = random.Random(seed), {7, 8}
+    chance, bench.lost, bench.guide = random.Random(seed), {7, 8}, StandIn if seed else None
     person = visit(Recording(films / "flight.mp4", films / "flight.mp4"))
     for box in (BOX, OTHER, (400, 60, 70, 70)):
         person.draws(*box)

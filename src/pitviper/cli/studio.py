@@ -3,11 +3,14 @@
 import threading
 import webbrowser
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
+from pitviper.backends.base import Guidable
+from pitviper.backends.sam.weights import find_weights
 from pitviper.cli import options
 from pitviper.cli.console import say
 from pitviper.cli.options import extra, files_of
@@ -30,6 +33,8 @@ def studio(
     thermal_fps: options.ThermalFpsOption = None,
     fps: options.FpsOption = None,
     model: options.ModelOption = DEFAULT,
+    guide: options.GuideOption = None,
+    guide_weights: options.GuideWeightsOption = None,
     tau: options.TauOption = None,
     threads: options.ThreadsOption = 1,
     provider: options.ProviderOption = "cpu",
@@ -43,6 +48,7 @@ def studio(
     """Draw boxes in the browser, watch them track, correct them and export them."""
     with extra("studio", "the studio"):
         from pitviper.studio.footage import FrameCache, Recording
+        from pitviper.studio.guiding import Guidance, Sam
 
     if (not source and not thermal) or live_address(source or ""):
         raise InputError("give a recorded video or a folder of images; or --thermal")
@@ -53,6 +59,11 @@ def studio(
     work = work or whole.with_name(f"{whole.name}.studio.json")
     chosen = {"model": model if model in shipped_names() else Path(model).absolute(), "tau": tau, "provider": provider}
     words = [f"--{name}={value}" for name, value in chosen.items() if value not in (None, DEFAULT, "cpu")]
+    if guide_weights:
+        if guide is False:
+            raise InputError("--guide-weights needs the guide, which --no-guide or PITVIPER_GUIDE=0 turns off")
+        find_weights(guide_weights)  # so that no page opens for a studio that must end
+        words.append(f"--guide-weights={guide_weights.absolute()}")
     if not recording.path.exists():
         raise InputError(f"{recording.path} does not exist")
     try:
@@ -64,14 +75,21 @@ def studio(
         from pitviper.studio.actions import Studio
         from pitviper.studio.server import serve
     shared, frames = loading.result()
-    backend_of(shared, tau)
+    guidable, required = isinstance(backend_of(shared, tau), Guidable), bool(guide or guide_weights)
+    if required and not guidable:
+        raise InputError("this model cannot be guided")
+    load = partial(Sam, guide_weights, threads, frames.count_wanted) if guidable and guide is not False else None
+    guidance = Guidance(load, required, say)
     opened = Studio(
         frames,
         as_alignment(alignment),
-        lambda aligned: Session(shared, tau=tau, alignment=aligned),
+        lambda aligned: Session(
+            shared, guide=guidance.sam.weights if guidance.sam else False, tau=tau, alignment=aligned
+        ),
         words,
         work,
         work.with_name(f"{whole.stem}-exports"),
+        guidance,
     )
 
     def ready(address: str) -> None:

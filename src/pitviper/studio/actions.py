@@ -8,15 +8,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from pitviper import InputError, Result, Session
+from pitviper import Box, Frame, InputError, Result, Session
 from pitviper.errors import counted_as
+from pitviper.labels.masks import Mask
 from pitviper.media.alignment import Alignment, as_alignment
 from pitviper.media.frame import size_of
 from pitviper.media.overlay import COLOURS
 from pitviper.media.panels import as_shown
 from pitviper.studio import project as edits
 from pitviper.studio.exporting import Exporter, Kind
-from pitviper.studio.footage import FrameCache
+from pitviper.studio.footage import FrameCache, mask_picture
+from pitviper.studio.guiding import Click, Guidance, scene_of
 from pitviper.studio.history import History
 from pitviper.studio.project import Match, Project, Run, Sample, Segment, Target
 from pitviper.studio.worker import Worker
@@ -26,6 +28,11 @@ from pitviper.tracking.inputs import as_box, check_name
 Index = Annotated[int, Field(ge=0)]
 COUNT_SECONDS = 5.0
 """The longest that counting the frames waits for the first picture to be shown, or that an action waits for it."""
+GUIDE_SECONDS = 60.0
+"""The longest that a click waits for the guide to load, once its weights are there."""
+BORROW_SECONDS = 0.5
+"""While the picture moves, a frame without a mask shows one from at most this far away."""
+OFFER_COLOUR = 255, 120, 40
 
 
 class Action(BaseModel):
@@ -49,6 +56,17 @@ class Action(BaseModel):
     matches: Annotated[tuple[Match, ...], Field(max_length=50)] = ()
     kind: Kind = "csv"
     every: Annotated[int, Field(ge=1)] = 1
+    masks: bool = False
+
+
+class Question(BaseModel):
+    """What object do these clicks mean?"""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    video: str | None = None
+    frame: Index
+    clicks: Annotated[tuple[Click, ...], Field(min_length=1, max_length=50)]
 
 
 class Note(BaseModel):
@@ -69,11 +87,13 @@ class Studio:
         options: list[str],
         work: Path,
         exports: Path,
+        guide: Guidance,
     ) -> None:
-        self.frames, self._alignment = frames, alignment
+        self.frames, self._alignment, self.guide = frames, alignment, guide
+        self._offered: dict[tuple[int, tuple[float, ...] | None], Mask] = {}
         self.history = History(WorkFile(work, frames.identity))
-        self.worker = Worker(self.history, frames, lambda project: make_session(self.alignment(project)))
-        self.exporter = Exporter(self.history, frames, self.alignment, exports, options)
+        self.worker = Worker(self.history, frames, lambda project: make_session(self.alignment(project)), guide.settled)
+        self.exporter = Exporter(self.history, frames, self.alignment, exports, options, guide, self.worker.masks)
         threading.Thread(target=self._count, daemon=True).start()
 
     def _count(self) -> None:
@@ -100,10 +120,37 @@ class Studio:
             return f"{'the cameras show different views' if unaligned else error}: press Align"
         return None
 
+    def _check_video(self, fingerprint: str | None) -> None:
+        if fingerprint not in (None, self.frames.identity.video):
+            raise InputError("the studio has been started on another video")
+
+    def _whole_frame(self, index: int) -> Frame:
+        if (frame := self.frames.frame(index)).index != index:
+            raise InputError(f"frame {index} is damaged: draw in another one")
+        return frame
+
+    def offers(self, question: Question) -> list[dict[str, object]]:
+        """The project stays as it is. If one of these boxes is drawn next, it keeps its mask."""
+        self._check_video(question.video)
+        scene = scene_of(self._whole_frame(question.frame), self.alignment(self.history.project))
+        self.guide.settled.wait(0 if self.guide.downloading else GUIDE_SECONDS)
+        found = self.guide.needed().offers(scene, question.clicks)
+        masks = {as_box(box, *scene.size): mask for box, mask in found}
+        self._offered = {(question.frame, box): mask for box, mask in masks.items()}
+        return [_shown_mask(mask, OFFER_COLOUR, box, box) for box, mask in masks.items()]
+
+    def masks(self, frame: int, borrow: bool) -> list[dict[str, object]]:
+        reach, shown = round(BORROW_SECONDS * self.frames.fps) if borrow else 0, []
+        for target in self.history.project.targets:
+            sample = target.sample(frame)
+            if sample and not sample.lost and (found := self.worker.masks.nearest(target, frame, reach)):
+                (made_in, mask), colour = found, COLOURS[target.colour % len(COLOURS)]
+                shown.append(_shown_mask(mask, colour, made_in.box, sample.box) | {"target": target.id})
+        return shown
+
     def act(self, action: Action) -> Note | None:
         frames, history = self.frames, self.history
-        if action.video not in (None, frames.identity.video):
-            raise InputError("the studio has been started on another video")
+        self._check_video(action.video)
         frames.count_wanted.set()
         if action.do in ("forward", "export") and not frames.counted.wait(COUNT_SECONDS):
             raise InputError("the video's frames are still being counted: try again in a moment")
@@ -113,7 +160,7 @@ class Studio:
             before = history.project
             match action.do:
                 case "export":
-                    self.exporter.start(action.kind, action.every, self.alignment_problem(before))
+                    self.exporter.start(action.kind, action.every, action.masks, self.alignment_problem(before))
                 case "stop-export":
                     self.exporter.stop()
                 case "stop":
@@ -154,10 +201,11 @@ class Studio:
     def _edited_target(self, target: Target, action: Action) -> Target:
         match action.do:
             case "draw":
-                if (frame := self.frames.frame(action.frame)).index != action.frame:
-                    raise InputError(f"frame {action.frame} is damaged: draw in another one")
+                frame = self._whole_frame(action.frame)
                 box = as_box(action.box, *size_of(as_shown(frame)))
                 sample = Sample.of(Result(box=box, score=1.0, lost=False, depth=0), frame.time)
+                if mask := self._offered.get((frame.index, action.box)):
+                    self.worker.masks.keep(frame.index, sample.box, mask, accepted=True)
                 return edits.draw(target, frame.index, sample)
             case "erase":
                 return edits.erase(target, action.frame)
@@ -218,8 +266,18 @@ class Studio:
             "busy": busy,
             "latest": latest and latest.index,
             "failure": worker.failure,
+            "guide": self.guide.state(),
+            "masks": worker.masks.added,
             "export": self.exporter.state(),
         }
+
+
+def _shown_mask(mask: Mask, colour: tuple[int, int, int], made_in: Box, box: Box) -> dict[str, object]:
+    """A mask that was made in one box, moved and stretched to another."""
+    (x, y, w, h), png = mask_picture(mask, colour)
+    across, down = box.w / made_in.w, box.h / made_in.h
+    extent = box.x + (x - made_in.x) * across, box.y + (y - made_in.y) * down, w * across, h * down
+    return {"box": box, "extent": extent, "png": png}
 
 
 def _note(action: Action, before: Project, after: Project) -> Note | None:

@@ -1,12 +1,13 @@
-"""The project as files for other tools, and as the command that tracks the same."""
+"""The project as files for other tools, and as the command that tracks from the same drawn boxes."""
 
 import io
+import math
 import shutil
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Literal
 from zipfile import ZipFile, ZipInfo
@@ -14,10 +15,12 @@ from zipfile import ZipFile, ZipInfo
 import numpy as np
 import oslex
 
-from pitviper import InputError
+from pitviper import Box, Frame, InputError
 from pitviper.errors import counted_as, listed
 from pitviper.geometry import GREY
+from pitviper.homography import Size
 from pitviper.labels import formats
+from pitviper.labels.masks import Mask
 from pitviper.labels.trackfile import write_track_file
 from pitviper.labels.tracks import Row, Tracks
 from pitviper.media.alignment import Alignment, AlignmentFile
@@ -29,6 +32,7 @@ from pitviper.media.writer import VideoEncoder
 from pitviper.outputs import OutputFile, claim_numbered, make_folder, output_folder
 from pitviper.records import write_record
 from pitviper.studio.footage import FrameCache, Recording
+from pitviper.studio.guiding import Guidance, Masks, scene_of
 from pitviper.studio.history import History
 from pitviper.studio.project import Project, Sample, Target, without_gaps
 from pitviper.studio.workfile import in_words
@@ -49,10 +53,11 @@ NAMES: dict[Kind, tuple[str, str]] = {
 
 @dataclass
 class Export:
-    """One export, as far as it has come. It has no project while it waits for tracking to end."""
+    """One export, as far as it has come. It has no project while it waits for tracking or the guide."""
 
     kind: Kind
     every: int
+    masks: bool
     project: Project | None = None
     path: Path | None = None
     share: float = 0.0
@@ -72,13 +77,15 @@ class Exporter:
     alignment: Callable[[Project], Alignment]
     folder: Path
     options: list[str]
+    guide: Guidance
+    masks: Masks
     last: Export | None = None
 
-    def start(self, kind: Kind, every: int, alignment_problem: str | None) -> None:
+    def start(self, kind: Kind, every: int, masks: bool, alignment_problem: str | None) -> None:
         """Even an export that is refused takes the place of the last, so that the old file is not offered as new."""
         if self.last and not self.last.done:
             raise InputError("another export is still running")
-        self.last = Export(kind, every)
+        self.last = Export(kind, every, masks and kind in ("yolo", "coco", "video"))
         if alignment_problem and kind in ("video", "training", "command"):
             self.last.failure, self.last.done = alignment_problem, True
         else:
@@ -122,6 +129,9 @@ class Exporter:
 
     def _run(self, export: Export) -> None:
         history = self.history
+        while (export.masks or export.kind == "command") and not export.stopped:
+            if self.guide.settled.wait(0.1):
+                break
         with history.changed:
             history.changed.wait_for(lambda: export.stopped or not history.project.pending)
             export.project = project = history.project
@@ -155,7 +165,7 @@ class _Writer:
     def __init__(self, exporter: Exporter, export: Export, project: Project) -> None:
         self._export, self._targets, self._options = export, project.targets, exporter.options
         self._frames, self._recording = exporter.frames, exporter.frames.recording
-        self._alignment = exporter.alignment(project)
+        self._alignment, self._guide, self._masks = exporter.alignment(project), exporter.guide, exporter.masks
         by_frame: dict[int, list[tuple[Target, Sample]]] = {}
         for target in project.targets:
             for frame, sample in target.samples().items():
@@ -201,8 +211,37 @@ class _Writer:
         labels, every = self._labels(without_absent=True), self._export.every
         count = labels.count_stills(every)
         self._export.remarks.insert(0, f"It has {counted_as(count, 'picture')}.")
+        masks, passes = dict[tuple[int, str], Mask](), 2 if self._export.masks else 1
+        if self._export.masks:
+            yield from (done / count / passes for done in self._segment(labels.stills(every), masks))
+        labels = labels._replace(tracks=replace(labels.tracks, masks=masks))
         with self._recording.open() as video:
-            yield from (done / count for done in formats.write_data_set(kind, labels, every, video, folder))
+            for done in formats.write_data_set(kind, labels, every, video, folder):
+                yield 1 - (1 - done / count) / passes
+
+    def _segment(self, stills: Tracks, masks: dict[tuple[int, str], Mask]) -> Iterator[int]:
+        """Fill `masks` for these rows, and yield how many frames are done.
+
+        Where the guide finds no object, the whole box is the mask, because YOLO cannot mix polygons with boxes.
+        """
+        whole_boxes = 0
+        for done, (index, rows) in enumerate(groupby(stills, lambda row: row.frame), 1):
+            found = self._masks_in(self._frames.frame(index))
+            for row in rows:
+                whole_boxes += row.target not in found
+                masks[index, row.target] = found.get(row.target) or _filled(row.box, self._frames.size)
+            yield done
+        if whole_boxes:
+            boxes = counted_as(whole_boxes, "box")
+            self._export.remarks.append(f"The guide found no object in {boxes}: there, the mask is the whole box.")
+
+    def _masks_in(self, frame: Frame) -> dict[str, Mask]:
+        """By target's name: the mask that was accepted with its box, or else one made from the box now."""
+        sam, scene, found = self._guide.needed(), scene_of(frame, self._alignment), {}
+        for target, sample in self._by_frame.get(frame.index, []):
+            if not sample.lost:
+                found[target.name] = self._masks.accepted(frame.index, sample.box) or sam.mask(scene, sample.box)
+        return {name: mask for name, mask in found.items() if mask and mask.area}
 
     def _tracks(self, path: Path, kind: Literal["csv", "jsonl"]) -> None:
         rows = ((frame, target.name, one.result) for frame, found in self._by_frame.items() for target, one in found)
@@ -215,8 +254,10 @@ class _Writer:
         with self._recording.open() as video, VideoEncoder(path, video.fps) as film:
             video.seek(first)
             for frame in takewhile(lambda frame: frame.index <= last, video):
+                masks = self._masks_in(frame) if self._export.masks else {}
+                pixels = {name: mask.decode() for name, mask in masks.items()}
                 marks = [
-                    Mark(target.name, sample.box, sample.score, sample.lost, colour=target.colour)
+                    Mark(target.name, sample.box, sample.score, sample.lost, target.colour, pixels.get(target.name))
                     for target, sample in self._by_frame.get(frame.index, [])
                     if sample.score  # an absent target has none
                 ]
@@ -272,6 +313,10 @@ class _Writer:
         if self._save_alignment(aligned):
             given["alignment"] = aligned
         words += [f"--{name.replace('_', '-')}={value}" for name, value in given.items()] + self._options
+        if self._guide.sam:
+            self._export.remarks.append("Its boxes may differ from these, because the guide may check other frames.")
+        else:
+            words.append("--no-guide")
         for target in self._targets:
             for keyframe in target.keyframes:
                 words.append(f"--box={target.name}={','.join(map(str, keyframe.sample.box))}@{keyframe.frame}")
@@ -279,6 +324,13 @@ class _Writer:
         path.write_text(self._export.command + "\n", encoding="utf-8")
         if any(target.absent or any(one.backward.length for one in target.keyframes) for target in self._targets):
             self._export.remarks.append("The command tracks forward only, and knows nothing of absences.")
+
+
+def _filled(box: Box, size: Size) -> Mask:
+    """Of a box inside a picture of this size."""
+    pixels = np.zeros(size[::-1], bool)
+    pixels[int(box.y) : math.ceil(box.y + box.h), int(box.x) : math.ceil(box.x + box.w)] = True
+    return Mask.encode(pixels)
 
 
 class _Pipe(io.RawIOBase):

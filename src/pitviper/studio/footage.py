@@ -1,11 +1,13 @@
 """The recording that the studio was opened on: any frame of it, quickly, and its pictures as the page shows them."""
 
+import base64
 import io
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -13,11 +15,13 @@ import numpy as np
 from cachetools import LRUCache
 from PIL import Image
 
-from pitviper import Frame, InputError, Reader, homography, read
+from pitviper import Box, Frame, InputError, Reader, homography, read
 from pitviper.homography import Size
+from pitviper.labels.masks import Mask
 from pitviper.media.alignment import Alignment
 from pitviper.media.fingerprint import fingerprint
 from pitviper.media.frame import size_of
+from pitviper.media.overlay import MASK_OPACITY
 from pitviper.media.pairing import Split
 from pitviper.media.panels import as_shown
 from pitviper.media.reader import END
@@ -142,3 +146,18 @@ def jpeg(frame: Frame, view: View, alignment: Alignment | None, quick: bool) -> 
         picture = homography.resample(picture, to_thermal @ homography.stretch(size, (width, height)), size)
     picture.save(stream := io.BytesIO(), "JPEG", quality=80 if quick else 93, subsampling=2 if quick else 0)
     return stream.getvalue()
+
+
+def data_url(picture: Image.Image) -> str:
+    picture.save(stream := io.BytesIO(), "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
+
+
+@lru_cache(512)
+def mask_picture(mask: Mask, bgr: tuple[int, int, int]) -> tuple[Box, str]:
+    """A mask's extent, and that part of it as a translucent PNG."""
+    whole = Image.fromarray(mask.decode().view(np.uint8))
+    left, top, right, bottom = whole.getbbox() or (0, 0, 1, 1)
+    picture = whole.crop((left, top, right, bottom))
+    picture.putpalette((*bgr[::-1], 0, *bgr[::-1], MASK_OPACITY), "RGBA")
+    return Box(left, top, right - left, bottom - top), data_url(picture)

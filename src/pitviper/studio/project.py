@@ -162,6 +162,15 @@ class Target:
             found[frame] = found[frame]._replace(score=0.0, lost=True)
         return dict(sorted(found.items()))
 
+    def sample(self, frame: int) -> Sample | None:
+        """The box in one frame, whether or not the target is marked absent there."""
+        before, on, after = self.around(frame)
+        if on:
+            return on.sample
+        segments = (after.backward if after else None, before.forward if before else None)
+        runs = [*(one.run for one in segments if one and frame in one.frames(one.done)), self.outdated]
+        return next((run.samples[frame] for run in runs if frame in run.samples), None)
+
     def absent_frames(self) -> set[int]:
         return {frame for first, last in self.absent for frame in range(first, last + 1)}
 

@@ -1,7 +1,5 @@
 """The studio's web server. Its routes are the page's own, and no interface for other programs."""
 
-import base64
-import io
 import json
 import mimetypes
 import os
@@ -11,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 from urllib.parse import quote
 
 import uvicorn
@@ -21,13 +19,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, RedirectResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from PIL import Image
+from pydantic import ValidationError
 
 from pitviper import InputError
-from pitviper.geometry import Pixels
 from pitviper.media.frame import size_of
-from pitviper.studio.actions import Action, Studio
+from pitviper.records import first_problem
+from pitviper.studio.actions import Action, Question, Studio
 from pitviper.studio.exporting import zipped
-from pitviper.studio.footage import View, jpeg
+from pitviper.studio.footage import View, data_url, jpeg
 from pitviper.studio.workfile import in_words
 
 PAGE = Path(__file__).with_name("page")
@@ -45,17 +44,21 @@ Index = Annotated[int, InPath(ge=0, lt=2**31)]
 
 
 def serve(studio: Studio, host: str, port: int | None, ready: Callable[[str], object]) -> None:
-    """Until Ctrl-C or SIGTERM. `ready` gets the page's address."""
+    """Until Ctrl-C or SIGTERM, or until a guide that is required fails to load. `ready` gets the page's address."""
     token = None if host.lower() in LOOPBACK else secrets.token_urlsafe(24)
     config = uvicorn.Config(make_app(studio, token), log_level="error", timeout_graceful_shutdown=2)
     with _listening(host, port) as listener:
         shown = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         ready(f"http://{shown}:{listener.getsockname()[1]}/" + (f"?token={token}" if token else ""))
+        server = uvicorn.Server(config)
+        studio.guide.start(give_up=lambda: setattr(server, "should_exit", True))
         try:
-            uvicorn.Server(config).run([listener])
+            server.run([listener])
         except KeyboardInterrupt:
             if studio.worker.busy:
                 studio.history.save()
+    if studio.guide.required and studio.guide.failure:
+        raise InputError(studio.guide.failure)
 
 
 def _listening(host: str, port: int | None) -> socket.socket:
@@ -83,7 +86,7 @@ def make_app(studio: Studio, token: str | None) -> FastAPI:
 
     @app.exception_handler(RequestValidationError)
     def malformed(_: Request, error: RequestValidationError) -> Response:
-        return _refusal(400, f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}")
+        return _refusal(400, first_problem(cast(ValidationError, error), "the request"))  # both have `errors`
 
     @app.get("/api/state")
     def state() -> Response:
@@ -94,6 +97,14 @@ def make_app(studio: Studio, token: str | None) -> FastAPI:
         note = studio.act(action)
         return _json(studio.state() | {"note": note and note.model_dump()})
 
+    @app.post("/api/offers")
+    def offers(question: Question) -> Response:
+        return _json(studio.offers(question))
+
+    @app.get("/api/masks/{frame}")
+    def masks(frame: Index, borrow: bool = False) -> Response:
+        return _json(studio.masks(frame, borrow))
+
     @app.get("/api/runs/{run_id}/samples/{start}")
     def samples(run_id: int, start: Index) -> Response:
         return _json(list(studio.run(run_id).samples.copy().items())[start:])
@@ -101,7 +112,8 @@ def make_app(studio: Studio, token: str | None) -> FastAPI:
     @app.get("/api/runs/{run_id}/insights/{frame}")
     def insight(run_id: int, frame: Index) -> Response:
         found = studio.worker.insight(studio.run(run_id), frame)
-        return _json(found and {"templates": list(map(_data_url, found.templates)), "scores": found.scores.tolist()})
+        templates = found and [data_url(Image.fromarray(crop[..., ::-1])) for crop in found.templates]
+        return _json(found and {"templates": templates, "scores": found.scores.tolist()})
 
     @app.get("/api/frames/{index}/{view}")
     def picture(index: Index, view: View, quick: bool = False) -> Response:
@@ -169,8 +181,3 @@ def _json(content: object, status: int = 200) -> Response:
 
 def _refusal(status: int, message: str) -> Response:
     return _json({"error": message}, status)
-
-
-def _data_url(crop: Pixels) -> str:
-    Image.fromarray(crop[..., ::-1]).save(stream := io.BytesIO(), "PNG", compress_level=1)
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()

@@ -14,8 +14,10 @@ import numpy as np
 
 from pitviper import Box, Frame, InputError, Reader, Session
 from pitviper.geometry import Pixels
+from pitviper.labels.masks import Mask
 from pitviper.media.reader import prefetch
 from pitviper.studio.footage import CACHE_BYTES, FrameCache, frame_bytes
+from pitviper.studio.guiding import Masks
 from pitviper.studio.history import History
 from pitviper.studio.project import FORWARD, Project, Run, Sample, Segment
 from pitviper.studio.workfile import in_words
@@ -57,8 +59,8 @@ class _Job(NamedTuple):
 class _Group:
     """Runs that go through the video together, in one session."""
 
-    def __init__(self, session: Session) -> None:
-        self._session, self.next_frame = session, 0
+    def __init__(self, session: Session, masks: Masks) -> None:
+        self._session, self._masks, self.next_frame = session, masks, 0
         self._members: dict[str, _Progress] = {}
 
     def step(self, frame: Frame, jobs: list[_Job]) -> None:
@@ -72,21 +74,27 @@ class _Group:
             self._session.add(name, by_name[name].box)
         results = self._session.update(frame, time=direction * frame.time)  # its time must rise, also going backward
         self.next_frame = frame.index + direction
-        for name, (_, _, segment, progress) in by_name.items():
+        for name, (_, box, segment, progress) in by_name.items():
             self._members[name], progress.group = progress, self
+            sample = Sample.of(result := results[name], frame.time)
+            if result.mask is not None:
+                self._masks.keep(frame.index, box if name in new else sample.box, Mask.encode(result.mask))
             if name not in new:
                 templates, scores = inspect_target(self._session, name)
                 shades = np.zeros((1, 1)) if scores is None else 255 * scores.clip(0, 1)
                 progress.insights[frame.index] = Insight(templates, shades.astype(np.uint8))
-                segment.run.samples.setdefault(frame.index, Sample.of(results[name], frame.time))
+                segment.run.samples.setdefault(frame.index, sample)
                 segment.run.length = max(segment.run.length, abs(frame.index - segment.start))
 
 
 class Worker:
-    """`make_session` gives a session with the project's alignment."""
+    """`make_session` gives a session with the project's alignment. Nothing is tracked until `ready` is set."""
 
-    def __init__(self, history: History, frames: FrameCache, make_session: Callable[[Project], Session]) -> None:
+    def __init__(
+        self, history: History, frames: FrameCache, make_session: Callable[[Project], Session], ready: threading.Event
+    ) -> None:
         self._history, self._frames, self._make_session = history, frames, make_session
+        self._ready, self.masks = ready, Masks()
         self._progress = WeakKeyDictionary[Run, _Progress]()
         self._save_at, self._working = 0.0, False
         self.focus = (0, 0)
@@ -111,6 +119,7 @@ class Worker:
 
     def _serve(self) -> None:
         history = self._history
+        self._ready.wait()
         while True:
             with history.changed:
                 self._working = False
@@ -165,7 +174,7 @@ class Worker:
     def _step(self, frame: Frame, jobs: list[_Job], project: Project) -> None:
         """A job that starts here joins a group that is under way, if there is one."""
         groups = dict.fromkeys(job.progress.group for job in jobs if job.progress.group)
-        joined = next(iter(groups), None) or _Group(self._make_session(project))
+        joined = next(iter(groups), None) or _Group(self._make_session(project), self.masks)
         for group in groups or [joined]:
             group.step(frame, [job for job in jobs if (job.progress.group or joined) is group])
         if any(job.target == self.focus[0] for job in jobs):

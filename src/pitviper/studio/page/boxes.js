@@ -1,5 +1,6 @@
 // Boxes on a pane: what a pointer or a key does to one, and how they are drawn.
 
+import * as offers from "./offers.js";
 import { act, boxAt, choose, chosen, chosenBox, clamp, colourOf, enqueue, notify, store, targetOf, themeColour, update } from "./store.js";
 
 const CURSORS = { "-1,-1": "nwse", "1,1": "nwse", "-1,1": "nesw", "1,-1": "nesw", "0,-1": "ns", "0,1": "ns", "-1,0": "ew", "1,0": "ew" };
@@ -58,7 +59,7 @@ export async function commitDraft() {
 // Only at its edges does the chosen box come first, so that it can be resized in a crowd.
 function gripAt(pane, point, touch) {
   const reach = (touch ? 16 : 7) / pane.scale;
-  const within = (box, margin) => point.every((value, axis) => box[axis] - margin <= value && value <= box[axis] + box[axis + 2] + margin);
+  const within = (box, margin) => offers.contains(box, point, margin);
   const grips = store.state.targets.flatMap((target) => {
     const box = boxAt(target, store.shown.frame)?.box;
     if (!box || !within(box, reach)) return [];
@@ -87,24 +88,40 @@ function ownerOf(box, redrawing) {
   return !chosen() || (elsewhere && !redrawing) ? 0 : store.chosen;
 }
 
+// The offer as a draft. It belongs to the target that a dragged box would.
+function offerAsDraft() {
+  const { box } = offers.offered();
+  return { target: ownerOf(box, store.offer.redrawing), frame: store.offer.frame, box };
+}
+
+// Only a box that is on the screen can be accepted.
+export async function acceptOffer() {
+  if (!offers.offered() || store.offer.waiting) return;
+  update({ draft: offerAsDraft(), offer: null });
+  await commitDraft();
+}
+
 export function press(pane, start, event) {
   const [touch, { frame }] = [event.pointerType !== "mouse", store.shown];
   const under = gripAt(pane, start, touch);
   const grip = event.shiftKey || store.adding ? null : under;
   const slip = grip && grip.target === chosen() && !touch ? FINE_SLIP : SLIP;
-  if (grip) choose(grip.target.id);
+  const overBoxes = store.state.guide.usable && (event.shiftKey || store.adding || offers.claims(start, pane.scale, event));
+  if (grip && !overBoxes) choose(grip.target.id);
   let dragged = false;
   return {
     move(point) {
       const shift = [point[0] - start[0], point[1] - start[1]];
       dragged ||= Math.max(...shift.map(Math.abs)) * pane.scale >= slip;
       if (!dragged) return;
+      if (grip) choose(grip.target.id);
       let box = boxBetween(start, point);
       if (grip) box = grip.sides.some(Boolean) ? resized(grip.box, grip.sides, shift) : moved(grip.box, shift);
-      update({ draft: { target: grip ? grip.target.id : ownerOf(box, event.shiftKey), frame, box } });
+      update({ draft: { target: grip ? grip.target.id : ownerOf(box, event.shiftKey), frame, box }, offer: null });
     },
     finish() {
-      if (!dragged) return under && choose(under.target.id);
+      if (!dragged && under && !overBoxes) return choose(under.target.id);
+      if (!dragged) return offers.click(start, pane.scale, { part: offers.partOf(event), redrawing: event.shiftKey });
       if (!store.draft) return;
       if (Math.min(...store.draft.box.slice(2)) * pane.scale < (grip ? 1 : THINNEST)) {
         update({ draft: null });
@@ -119,10 +136,11 @@ export function press(pane, start, event) {
 
 // The keys
 
-// Begin a draft that keys move and size: from the chosen target's box, or else around `centre`.
+// Begin a draft that keys move and size: from the offer, or the chosen target's box, or else around `centre`.
 export function beginDraft(centre, side) {
+  if (offers.offered()) return update({ draft: { ...offerAsDraft(), byKeys: true }, offer: null });
   const box = chosenBox()?.box ?? moved([0, 0, side, side], centre.map((value) => Math.round(value - side / 2)));
-  update({ draft: { target: chosen()?.id ?? 0, frame: store.shown.frame, box, byKeys: true } });
+  update({ draft: { target: chosen()?.id ?? 0, frame: store.shown.frame, box, byKeys: true }, offer: null });
 }
 
 // Move a box, or its right and bottom edges. Outside a draft by keys, that corrects the chosen box at once.
@@ -145,15 +163,28 @@ function shownBoxes() {
     if (!found) return [];
     const verdict = found.lost ? "lost" : found.score.toFixed(2);
     const text = found.drawn ? target.name : `${target.name}  ${verdict}`;
-    return [{ ...found, text, colour: found.lost ? themeColour("lost") : colourOf(target.colour), active: !draft && target === chosen() }];
+    return [{ ...found, text, dashed: found.lost, colour: found.lost ? themeColour("lost") : colourOf(target.colour), active: !draft && !offers.offered() && target === chosen() }];
   });
   const owner = draft && targetOf(draft.target);
   if (draft) boxes.push({ box: draft.box, text: owner?.name ?? "new target", colour: owner ? colourOf(owner.colour) : "#fff", active: true });
+  if (offers.offered()) {
+    const { target, box } = offerAsDraft();
+    boxes.unshift({ box, text: `${targetOf(target)?.name ?? "new target"}?`, colour: "#fff", dashed: true, active: false });
+  }
   return boxes.sort((one, other) => other.active - one.active);
+}
+
+// A mask belongs to a box, and goes when that box changes.
+function shownMasks() {
+  const { draft, shown } = store;
+  const current = ({ target, box }) => target !== draft?.target && String(boxAt(targetOf(target), shown.frame)?.box) === String(box);
+  return [...(store.masks ? shown.masks.all.filter(current) : []), offers.offered()].filter(Boolean);
 }
 
 // Returns where the labels went.
 export function drawBoxes(pane, pen) {
+  for (const { image, extent: [x, y, w, h] } of shownMasks()) pen.drawImage(image, ...pane.toCanvas([x, y]), w * pane.scale, h * pane.scale);
+  if (store.offer) offers.drawClicks(pane, pen);
   const boxes = shownBoxes().map((one) => ({ ...one, place: [...pane.toCanvas(one.box.slice(0, 2)), one.box[2] * pane.scale, one.box[3] * pane.scale] }));
   for (const one of boxes.toReversed()) drawOutline(pen, one);
   const taken = boxes.map((one) => one.place);
@@ -162,8 +193,8 @@ export function drawBoxes(pane, pen) {
 }
 
 // Outside the box's edges, so that a small target stays in view.
-function drawOutline(pen, { place: [x, y, w, h], lost, colour, active }) {
-  pen.setLineDash(lost ? [5, 4] : []);
+function drawOutline(pen, { place: [x, y, w, h], dashed, colour, active }) {
+  pen.setLineDash(dashed ? [5, 4] : []);
   for (const [strokeStyle, lineWidth] of [["#0008", 4], [colour, active ? 2 : 1.25]]) {
     Object.assign(pen, { strokeStyle, lineWidth });
     pen.strokeRect(x - 1, y - 1, w + 2, h + 2);

@@ -1,11 +1,12 @@
 // The commands, each with its keys and its button.
 
 import * as aligning from "./aligning.js";
-import { commitDraft, nudge } from "./boxes.js";
+import { acceptOffer, commitDraft, nudge } from "./boxes.js";
+import * as offers from "./offers.js";
 import "./panels.js";
 import { pause, seek, togglePlay } from "./player.js";
-import { beginDraft, chosenInSight, draggedPane, setView, zoomBy, zoomToFit, zoomToTarget } from "./stage.js";
-import { $, act, boxAt, choose, chosen, chosenBox, DOUBT, enqueue, isAbsent, notify, onChange, store, sync, update } from "./store.js";
+import { beginDraft, chosenInSight, clickByKey, draggedPane, setView, zoomBy, zoomToFit, zoomToTarget } from "./stage.js";
+import { $, act, boxAt, choose, chosen, chosenBox, DOUBT, enqueue, isAbsent, notify, onChange, sentence, store, sync, update } from "./store.js";
 import { clock, editName } from "./timeline.js";
 
 // An edit of boxes acts on what is on the screen. So it holds the picture still and waits for it first,
@@ -15,11 +16,11 @@ const onScreen = (edit) => async () => {
   await pause();
   await edit();
 };
-const onChosenBox = (edit) => onScreen(() => (store.draft || chosenInSight()) && edit());
+const onChosenBox = (edit) => onScreen(() => (store.draft || store.offer || chosenInSight()) && edit());
 const going = (frameOf) => () => void seek(frameOf());
 
 async function track(action) {
-  update({ draft: null });
+  update({ draft: null, offer: null });
   const done = await act({ do: action });
   if (!done || store.frame !== store.shown.frame) return;
   if (store.state.busy) update({ following: true });
@@ -28,6 +29,7 @@ async function track(action) {
 
 // Escape gives up what is half done. Only if there is nothing of the kind does it stop the tracking.
 function escape() {
+  if (store.offer) return offers.drop();
   if (store.draft || store.absence || store.adding) return update({ draft: null, absence: null, adding: false });
   return stop();
 }
@@ -64,18 +66,18 @@ async function absent() {
     choose(absence.target);
     await act({ do: "absent", target: absence.target, other: absence.frame });
   } else if (chosen() && isAbsent(chosen(), shown.frame)) await act({ do: "present" });
-  else if (chosen()) update({ absence: { target: store.chosen, frame: shown.frame } });
+  else if (chosen()) update({ absence: { target: store.chosen, frame: shown.frame }, offer: null });
 }
 
 function erase() {
   if (store.view === "align") return aligning.removePoint();
-  if (store.draft?.byKeys) return update({ draft: null });
+  if (store.draft?.byKeys || store.offer) return update({ draft: null, offer: null });
   return onChosenBox(() => chosenBox() && act({ do: "erase" }))();
 }
 
 function step(back) {
   if (store.view === "align") return aligning.step(back);
-  if (store.draft?.byKeys) return update({ draft: null });
+  if (store.draft?.byKeys || store.offer) return update({ draft: null, offer: null });
   return act({ do: back ? "undo" : "redo" });
 }
 
@@ -90,9 +92,15 @@ function nextView() {
   if (store.state.video.paired) setView(views[(views.indexOf(store.view) + 1) % views.length]);
 }
 
-const keepDraft = () => store.draft?.byKeys && commitDraft();
-const nudging = (x, y, sizing) => onChosenBox(() => nudge([x, y], sizing));
-const setAdding = (adding) => update({ adding, draft: null, absence: null });
+function keep() {
+  if (store.offer) return store.offer.clicks.length ? acceptOffer() : clickByKey();
+  return store.draft?.byKeys && commitDraft();
+}
+
+const nudgeOnScreen = (shift, sizing) => (store.offer ? offers.moveAim(shift) : nudge(shift, sizing));
+const nudging = (x, y, sizing) => onChosenBox(() => nudgeOnScreen([x, y], sizing));
+const clicking = (part) => onScreen(() => clickByKey(part));
+const setAdding = (adding) => update({ adding, draft: null, absence: null, offer: null });
 
 // For each line of the list of shortcuts: what it does, then [key, command, button] for each key.
 const SHORTCUTS = [
@@ -103,20 +111,24 @@ const SHORTCUTS = [
   ["Track every target where it has no box yet", ["T", onScreen(() => track("forward")), "forward"]],
   ["Track the chosen target back from a drawn box", ["Shift+T", onScreen(() => chosen() && track("backward")), "backward"]],
   ["Track everything again, as after a change of model", ["Shift+R", onScreen(() => act({ do: "again" }))]],
-  ["Give up a box or an absence; or stop tracking", ["Escape", escape]],
+  ["Give up a box, an offer or an absence; or stop tracking", ["Escape", escape]],
   ["The next doubtful frame, or the one before", ["D", () => toDoubt(1), "doubt"], ["Shift+D", () => toDoubt(-1)]],
   ["The drawn box before or after", ["[", going(() => nearestKeyframe(-1))], ["]", going(() => nearestKeyframe(1))]],
   ["Begin or end an absence; within one, clear it", ["A", onScreen(absent), "absent"]],
   ["Delete this frame's box; in Align, the selected point", ["Delete", erase, "erase"]],
-  ["Place a box with the arrow keys; then keep it", ["B", onScreen(() => (store.draft ? keepDraft() : beginDraft()))], ["Enter", keepDraft]],
-  ["Move the box by a pixel", ["I", nudging(0, -1)], ["J", nudging(-1, 0)], ["K", nudging(0, 1)], ["L", nudging(1, 0)]],
-  ["Size it by a pixel", ["Shift+I", nudging(0, -1, true)], ["Shift+J", nudging(-1, 0, true)], ["Shift+K", nudging(0, 1, true)], ["Shift+L", nudging(1, 0, true)]],
+  ["Place a box with the arrow keys; then keep it", ["B", onScreen(() => (store.draft ? keep() : beginDraft()))], ["Enter", keep]],
+  ["Show a crosshair, which the arrow keys move; then click with it", ["C", clicking()]],
+  ["Add the part under the crosshair to the offer, or remove it", ["Shift+C", clicking("add")], ["X", clicking("remove")]],
+  ["Accept the offer", ["Enter", keep, "offer-accept"]],
+  ["Move the box or the crosshair by a pixel", ["I", nudging(0, -1)], ["J", nudging(-1, 0)], ["K", nudging(0, 1)], ["L", nudging(1, 0)]],
+  ["Size the box by a pixel", ["Shift+I", nudging(0, -1, true)], ["Shift+J", nudging(-1, 0, true)], ["Shift+K", nudging(0, 1, true)], ["Shift+L", nudging(1, 0, true)]],
   ["A new target", ["N", onScreen(() => setAdding(true))]],
   ["Choose another target", ["↑", () => chooseNext(-1)], ["↓", () => chooseNext(1)]],
   ["Rename it", ["R", editName]],
   ["Zoom in or out", ["+", () => zoomBy(1.5), "zoom-in"], ["-", () => zoomBy(1 / 1.5), "zoom-out"]],
   ["Zoom to the target, or to the whole picture", ["Z", zoomToTarget, "zoom-target"], ["0", zoomToFit, "zoom-fit"]],
   ["Hide or show the labels", ["H", () => update({ labels: !store.labels }), "labels"]],
+  ["Hide or show the masks", ["M", () => update({ masks: !store.masks }), "masks"]],
   ["Visible, side by side, or blended", ["V", nextView]],
   ["Undo or redo", ["Ctrl+Z", () => step(true), "undo"], ["Ctrl+Shift+Z", () => step(false), "redo"]],
   ["Export", ["E", () => $("#exports").showModal(), "show-exports"]],
@@ -144,7 +156,7 @@ for (const [purpose, ...keys] of SHORTCUTS) {
 // Text fields get every key, a slider its arrows, and a button the keys that press it.
 function belongsToControl(element, name) {
   if (element.matches("input[type=range]")) return name in ARROWS;
-  if (element.matches("button")) return name === "Space" || (name === "Enter" && !store.draft?.byKeys);
+  if (element.matches("button")) return name === "Space" || (name === "Enter" && !store.draft?.byKeys && (!store.offer || element.matches("#offer *")));
   return element.matches("input");
 }
 
@@ -158,7 +170,7 @@ addEventListener("keydown", (event) => {
   if (draggedPane()) return void (key === "Escape" && draggedPane().cancelDrag());
   if (event.repeat && !REPEATING_KEYS.test(key)) return;
   if (key === "R" && chosen() && !store.draft) return editName(); // at once, or the name's letters would be commands
-  enqueue(() => (arrow && store.draft?.byKeys ? nudge(arrow, event.shiftKey) : byKey.get(key)?.()));
+  enqueue(() => (arrow && (store.draft?.byKeys || store.offer?.aim) ? nudgeOnScreen(arrow, event.shiftKey) : byKey.get(key)?.()));
 });
 
 // The second click of a double click presses no button: that may be another one, which has just moved there.
@@ -174,6 +186,9 @@ addEventListener("click", (event) => {
 for (const view of ["visible", "side", "blend", "align"]) onClick(`[data-view=${view}]`, () => setView(view));
 onClick("#stop", stop);
 onClick("#add", onScreen(() => setAdding(!store.adding)));
+onClick("#offer-next", offers.next);
+onClick("#offer-drop", offers.drop);
+for (const part of ["add", "remove"]) onClick(`#offer-${part}`, () => offers.togglePart(part));
 onClick("#align-remove", aligning.removePoint);
 onClick("#align-apply", async () => (await aligning.apply()) && setView("blend"));
 $("#blend").addEventListener("input", (event) => update({ blend: Number(event.target.value) }));
@@ -191,8 +206,16 @@ function status() {
   const { unsaved, busy, targets } = store.state;
   if (!store.online) return "The studio is not running";
   if (unsaved) return "Cannot save";
-  if (busy) return "Tracking…";
+  if (busy) return store.state.guide.loading ? "Waiting for the guide…" : "Tracking…";
   return targets.length ? "Saved" : "";
+}
+
+function showGuide() {
+  const { download: share, failure } = store.state.guide;
+  const downloading = share !== null;
+  $("#guide").hidden = !downloading && !failure;
+  $("#guide span").textContent = failure ? sentence(failure) : `Downloading the guide: ${Math.floor(100 * share)}%. You can draw meanwhile`;
+  Object.assign($("#guide progress"), { hidden: !downloading, value: share ?? 0 });
 }
 
 function absenceButtonText() {
@@ -212,6 +235,8 @@ onChange(() => {
   document.body.dataset.showing = store.view;
   $("#add").ariaPressed = store.adding;
   $("#labels").ariaPressed = store.labels;
+  Object.assign($("#masks"), { ariaPressed: store.masks, hidden: !store.state.guide.usable && !store.state.masks });
+  showGuide();
   const editing = store.view !== "align";
   const usable = {
     undo: editing ? undo : aligning.canStep(true) || aligning.points().length,
@@ -223,7 +248,7 @@ onChange(() => {
     absent: editing && (chosen() || store.absence),
     doubt: chosen(),
     erase: chosenBox(),
-    "zoom-target": chosenBox(),
+    "zoom-target": offers.offered() ?? chosenBox(),
   };
   for (const [id, able] of Object.entries(usable)) $(`#${id}`).disabled = !able;
 });

@@ -1,5 +1,6 @@
 // The inspector, which shows what the tracker knew and saw in the frame on the screen; and the export dialog.
 
+import { offered } from "./offers.js";
 import { $, act, boxAt, chosen, DOUBT, isAbsent, onChange, request, sentence, store, themeColour } from "./store.js";
 
 const PAUSE = 200;
@@ -61,7 +62,7 @@ onChange(() => {
   $("#verdict strong").textContent = word;
   $("#verdict span").textContent = rest;
   $("#verdict").style.setProperty("--tone", themeColour(colour));
-  $("#box").textContent = (store.draft ?? found)?.box.map(Math.round).join(", ") ?? "–";
+  $("#box").textContent = (store.draft ?? offered() ?? found)?.box.map(Math.round).join(", ") ?? "–";
   $("#depth").textContent = found?.depth ? `after block ${found.depth}` : "–";
   wantedInsight = insightPath(found, store.shown.frame);
   if (!loading) loadInsights();
@@ -77,14 +78,15 @@ async function startExport(kind) {
   if (last && !last.done) return;
   refusal = null;
   $("#outcome a").hidden = true;
-  const done = await act({ do: "export", kind, every: Math.max(1, Math.round($("#every").value)) });
+  const done = await act({ do: "export", kind, every: Math.max(1, Math.round($("#every").value)), masks: $("#with-masks").checked });
   if (!done) refusal = $("#notice span").textContent;
   showExport();
 }
 
 function outcome(last) {
   if (!last) return "Choose a format.";
-  if (!last.done) return last.waiting ? "Waiting for tracking to finish…" : "Writing…";
+  if (!last.done && !last.waiting) return "Writing…";
+  if (!last.done) return store.state.guide.loading ? "Waiting for the guide…" : "Waiting for tracking to finish…";
   return last.failure ? sentence(last.failure) : [`Written to ${last.path}.`, ...last.remarks].join(" ");
 }
 
@@ -94,6 +96,8 @@ function showExport() {
   for (const button of kinds) button.ariaDisabled = running; // unlike `disabled`, this leaves it the keyboard's focus
   Object.assign($("#outcome p"), { textContent: outcome(last), className: last?.failure ? "error" : "" });
   Object.assign($("#outcome progress"), { hidden: !running, value: last?.share ?? 0 });
+  if (!store.state.guide.usable) Object.assign($("#with-masks"), { checked: false });
+  $("#with-masks").disabled = !store.state.guide.usable;
   $("#export-stop").hidden = !running;
   $("#outcome pre").hidden = !ready || !last.command;
   if (ready && $("#outcome pre").textContent !== (last.command ?? "")) $("#outcome pre").textContent = last.command;

@@ -1,6 +1,6 @@
 // Which frame is on the screen. Only one is on its way at a time, so scrubbing never builds up a backlog.
 
-import { clamp, notify, onSync, request, store, update } from "./store.js";
+import { clamp, notify, onSync, request, store, update, withImage } from "./store.js";
 
 const PICTURES = { visible: ["main"], side: ["main", "aligned"], blend: ["main", "aligned"], align: ["main", "thermal"] };
 const REST = 150; // milliseconds without moving, after which the picture is fetched in full detail
@@ -21,16 +21,28 @@ async function picture(frame, view, quick) {
   return { image, size, time: Number(response.headers.get("X-Time")), damaged: Number(response.headers.get("X-Frame")) !== frame };
 }
 
+// While the picture moves, a frame without a mask borrows the nearest one, so that masks do not flicker.
+async function masksOf(frame) {
+  const [{ state }, borrowed] = [store, moving];
+  const found = state.masks ? await request(`masks/${frame}?borrow=${borrowed}`).then((response) => response.json(), () => []) : [];
+  return { state, borrowed, all: await Promise.all(found.map(withImage)) };
+}
+
 async function catchUp() {
   for (let next = wanted(); ; next = wanted()) {
     const { shown } = store;
-    if (shown?.frame === next.frame && shown.look === next.look && (next.quick || !shown.quick)) return;
+    if (shown?.frame === next.frame && shown.look === next.look && (next.quick || !shown.quick)) {
+      if (shown.masks.state === store.state && shown.masks.borrowed === moving) return;
+      update({ shown: { ...shown, masks: await masksOf(shown.frame) } });
+      continue;
+    }
+    const coming = masksOf(next.frame);
     const [main, second] = await Promise.allSettled(PICTURES[store.view].map((view) => picture(next.frame, view, next.quick)));
     if (main.reason) {
       if (store.online) notify(main.reason.message, { error: true });
       return update({ playing: false, frame: shown?.frame ?? 0 });
     }
-    update({ shown: { ...next, main: main.value, second: second?.value, problem: second?.reason?.message } });
+    update({ shown: { ...next, masks: await coming, main: main.value, second: second?.value, problem: second?.reason?.message } });
     for (const old of [shown?.main, shown?.second]) old?.image.close();
   }
 }
@@ -51,7 +63,8 @@ function move(frame, quickly) {
   clearTimeout(restTimer);
   restTimer = setTimeout(rest, REST);
   frame = clamp(Math.round(frame), 0, store.state.video.frames - 1);
-  update({ frame, draft: store.draft?.frame === frame ? store.draft : null });
+  const kept = (unfinished) => (unfinished?.frame === frame ? unfinished : null);
+  update({ frame, draft: kept(store.draft), offer: kept(store.offer) });
   return show();
 }
 

@@ -8,17 +8,19 @@ export const store = {
   state: null, // the server's
   online: true,
   frame: 0, // the frame asked for; `shown` may still be an earlier one
-  shown: null, // {frame, main, second}: the frame on the screen, and its pictures
+  shown: null, // {frame, main, second, masks}: the frame on the screen, its pictures and its masks
   chosen: null, // a target's id
   adding: false, // the next box starts a new target
   view: "visible",
   blend: 0.5,
   labels: true,
+  masks: true,
   following: false, // the playhead goes along with the tracker
   playing: false,
   magnified: false, // moving pictures are needed in full detail
   absence: null, // {target, frame}: where one was begun
   draft: null, // {target, frame, box, byKeys}: a box that the server does not have yet
+  offer: null, // {frame, clicks, candidates, index, redrawing, waiting, part, aim}: see offers.js
   points: null, // alignment points that are not applied yet, each [visible x, y, thermal x, y]
   point: null, // the index of the selected one
 };
@@ -60,7 +62,7 @@ export function update(changes = {}) {
   requestAnimationFrame(render);
 }
 
-export const choose = (id) => update({ chosen: id, adding: false, draft: null });
+export const choose = (id) => update({ chosen: id, adding: false, draft: null, offer: null });
 
 // Commands run in the order in which they were given, each when the one before has had its effect.
 let commands = Promise.resolve();
@@ -132,6 +134,13 @@ export async function request(path, body) {
   return response;
 }
 
+// A mask from the studio, made ready to be drawn.
+export async function withImage(mask) {
+  const image = Object.assign(new Image(), { src: mask.png });
+  await image.decode();
+  return { ...mask, image };
+}
+
 const footageOf = (state) => `${state.video.id} ${state.video.thermal}`;
 
 // A reload comes back to the same frame, target and points, if the footage is the same.
@@ -159,9 +168,10 @@ async function takeState({ note, ...state }) {
 function send(path, body) {
   const sent = requests.then(async () => takeState(await (await request(path, body)).json()));
   requests = sent.catch(() => {}).then(() => {
-    const { busy, video, export: running } = store.state ?? {};
+    const { busy, video, guide, export: running } = store.state ?? {};
+    const changing = busy || !video?.counted || guide.loading || running?.done === false;
     clearTimeout(syncTimer);
-    syncTimer = setTimeout(sync, busy || !video?.counted || running?.done === false ? BUSY_PAUSE : IDLE_PAUSE);
+    syncTimer = setTimeout(sync, changing ? BUSY_PAUSE : IDLE_PAUSE);
   });
   return sent;
 }
