@@ -604,7 +604,7 @@ def test_a_click_offers_a_box_which_changes_nothing_until_it_is_accepted(clicker
     clicker.points_with("Shift", 10, 200)
     clicker.reads("#notice", "The guide sees no object there")
     clicker.presses("Enter")
-    assert clicker.drawn() == {("object1", 0): pytest.approx([180, 180, 120, 30], abs=0.5)}
+    assert clicker.drawn() == {("object1", 0): pytest.approx([160, 160, 140, 50], abs=0.5)}
     assert clicker.colour_at(210, 200) != ground
 
 
@@ -640,7 +640,7 @@ def test_an_offer_by_touch_at_the_foot_of_a_phones_picture(visit, bench):
     person.taps("#offer-accept")
     person.touches(500, 100)
     person.taps("#offer-drop")
-    assert person.drawn() == {("object1", 0): pytest.approx([180, 270, 120, 30], abs=3)}
+    assert person.drawn() == {("object1", 0): pytest.approx([140, 230, 160, 70], abs=3)}
     assert person.page.evaluate("document.body.scrollWidth") == 360 and person.page.is_hidden("#offer")
 
 
@@ -652,7 +652,7 @@ def test_an_offer_by_keyboard_alone(clicker):
     clicker.presses(*["ArrowRight"] * 4, "Shift+C")
     clicker.presses("ArrowDown", "x")
     clicker.presses("Enter")
-    assert clicker.drawn() == {("object1", 0): pytest.approx([291, 150, 60, 30])}
+    assert clicker.drawn() == {("object1", 0): pytest.approx([271, 130, 80, 50])}
     clicker.presses("n", "c", "Enter")
     clicker.presses("b", "ArrowDown", "Enter")
     assert clicker.drawn()["object2", 0] == pytest.approx([300, 170, 40, 40])

@@ -1,7 +1,7 @@
 // Boxes on a pane: what a pointer or a key does to one, and how they are drawn.
 
 import * as offers from "./offers.js";
-import { act, boxAt, choose, chosen, chosenBox, clamp, colourOf, enqueue, notify, store, targetOf, themeColour, update } from "./store.js";
+import { act, area, boxAt, choose, chosen, chosenBox, clamp, colourOf, contains, enqueue, intersection, iou, notify, store, targetOf, themeColour, update } from "./store.js";
 
 const CURSORS = { "-1,-1": "nwse", "1,1": "nwse", "-1,1": "nesw", "1,-1": "nesw", "0,-1": "ns", "0,1": "ns", "-1,0": "ew", "1,0": "ew" };
 // In pixels of the screen. A shorter drag is a click that slipped. A mouse on the chosen box is taken at its word sooner.
@@ -10,15 +10,6 @@ const FINE_SLIP = 4;
 const THINNEST = 4;
 const SAME_OBJECT_IOU = 0.3;
 const LABEL_HEIGHT = 18;
-
-const area = (box) => box[2] * box[3];
-
-function intersection(one, other) {
-  const shared = (axis) => Math.min(one[axis] + one[axis + 2], other[axis] + other[axis + 2]) - Math.max(one[axis], other[axis]);
-  return Math.max(0, shared(0)) * Math.max(0, shared(1));
-}
-
-const iou = (one, other) => intersection(one, other) / (area(one) + area(other) - intersection(one, other));
 
 // The box between two corners, less what is outside the picture.
 function boxBetween(one, other) {
@@ -59,7 +50,7 @@ export async function commitDraft() {
 // Only at its edges does the chosen box come first, so that it can be resized in a crowd.
 function gripAt(pane, point, touch) {
   const reach = (touch ? 16 : 7) / pane.scale;
-  const within = (box, margin) => offers.contains(box, point, margin);
+  const within = (box, margin) => contains(box, point, margin);
   const grips = store.state.targets.flatMap((target) => {
     const box = boxAt(target, store.shown.frame)?.box;
     if (!box || !within(box, reach)) return [];

@@ -1,19 +1,19 @@
 // Offers: the boxes that the guide proposes for a click. One stays with the page, and changes nothing until it is accepted.
 
-import { clamp, notify, request, store, update, withImage } from "./store.js";
+import { clamp, contains, iou, notify, request, store, update, withImage } from "./store.js";
 
 const SAME_PLACE = 14; // pixels of the screen
 let asking = Promise.resolve();
 
-export const contains = (box, point, margin = 0) => point.every((value, axis) => box[axis] - margin <= value && value <= box[axis] + box[axis + 2] + margin);
 export const offered = () => store.offer?.candidates[store.offer.index];
 export const drop = () => update({ offer: null });
 const change = (changes) => update({ offer: { ...store.offer, ...changes } });
 const blank = (redrawing) => ({ frame: store.shown.frame, clicks: [], candidates: [], index: 0, redrawing });
 
 // One question is on its way at a time, and only the last click gets an answer. A refused part leaves the offer as it was.
+// Whoever had stepped past the first candidate gets the new one that is most like their choice.
 function ask(clicks) {
-  const { frame, clicks: before, candidates: shown } = store.offer;
+  const { frame, clicks: before, candidates: shown, index } = store.offer;
   const current = () => store.offer?.clicks === clicks;
   change({ clicks, waiting: true, part: null });
   asking = asking.then(async () => {
@@ -21,7 +21,8 @@ function ask(clicks) {
     try {
       const found = await (await request("offers", { video: store.state.video.id, frame, clicks })).json();
       const candidates = await Promise.all(found.map(withImage));
-      if (current()) change({ candidates, index: 0, waiting: false });
+      const overlaps = candidates.map(({ box }) => (index ? iou(box, shown[index].box) : 0));
+      if (current()) change({ candidates, index: overlaps.indexOf(Math.max(...overlaps)), waiting: false });
     } catch (error) {
       if (!current()) return;
       notify(error.message, { error: true });

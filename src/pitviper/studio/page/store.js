@@ -74,6 +74,16 @@ export function enqueue(command) {
 
 // Boxes
 
+export const contains = (box, point, margin = 0) => point.every((value, axis) => box[axis] - margin <= value && value <= box[axis] + box[axis + 2] + margin);
+export const area = (box) => box[2] * box[3];
+
+export function intersection(one, other) {
+  const shared = (axis) => Math.min(one[axis] + one[axis + 2], other[axis] + other[axis + 2]) - Math.max(one[axis], other[axis]);
+  return Math.max(0, shared(0)) * Math.max(0, shared(1));
+}
+
+export const iou = (one, other) => intersection(one, other) / (area(one) + area(other) - intersection(one, other));
+
 const runs = new Map(); // for each run's id, its samples by frame
 
 export const isAbsent = (target, frame) => target.absent.some(([first, last]) => first <= frame && frame <= last);
