@@ -154,8 +154,22 @@ def test_one_weak_check_is_forgiven_but_lowers_the_score_and_two_are_not(world):
 def test_a_lost_target_is_taken_up_only_when_the_guide_agrees(world, presence, found):
     world.lose()
     world.seen, world.presence, world.offered = FAR, presence, [Proposal(FAR, 0.9)]
-    result = world.play(15)
-    assert result.lost != found and (result.box == FAR) == found
+    world.says(box=FAR)
+    assert world.play(15).lost != found
+
+
+def test_a_brief_loss_ends_as_soon_as_both_models_agree(world):
+    world.says(lost=True)
+    world.presence = -2
+    assert world.play(3).lost
+    world.presence = 1.5
+    assert not world.play(4).lost
+
+
+def test_a_neighbour_is_not_taken_just_after_the_target_vanishes(world):
+    world.says(lost=True)
+    world.seen, world.presence = HOME._replace(x=145), 9
+    assert all(world.play().lost for _ in range(20))
 
 
 @pytest.mark.parametrize(("presence", "found"), [(4.0, False), (6.0, True)])
@@ -183,10 +197,16 @@ def test_sweeps_follow_the_targets_old_course(world):
     assert max(region.x for region, *_ in world.checks) > centre(world.seen)[0] + 100
 
 
-def test_a_mask_of_another_size_counts_only_at_a_second_look(world):
-    world.seen = Box(60, 70, 120, 90)
+def test_a_mask_of_twice_the_size_counts_only_at_a_second_look(world):
+    world.seen = Box(80, 85, 80, 60)
     assert world.play(7).box == HOME
     assert world.play(3).box == world.seen
+
+
+def test_a_mask_of_three_times_the_size_never_counts(world):
+    world.seen = Box(60, 70, 120, 90)
+    result = world.play(60)
+    assert result.lost and result.box == HOME
 
 
 def test_a_box_in_which_sam_sees_nothing_leaves_the_fast_model_alone():
@@ -247,11 +267,11 @@ def test_live_a_target_that_is_found_late_gives_no_template():
     world.finish_checks()
     world.play()
     world.says(lost=True)
-    world.seen, world.offered = FAR, [Proposal(FAR, 0.9)]
+    world.seen = HOME._replace(x=120)
     assert world.play(2).lost
     world.finish_checks()
     result = world.play()
-    assert not result.lost and iou(result.box, FAR) == 1 and not world.templates
+    assert not result.lost and iou(result.box, world.seen) == 1 and not world.templates
 
 
 def test_live_every_new_target_is_shown_to_sam_in_the_frame_of_its_box():

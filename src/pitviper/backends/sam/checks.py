@@ -33,21 +33,26 @@ class Check:
     region: Region
     crop: Pixels
     expected: Box
-    fast: Box | None = None
-    """The fast model's box, unless the target is lost."""
-    memories: tuple[Memory, ...] = ()
-    """With none, `expected` is the prompt."""
-    margins: tuple[float, float] = (1, 1)
-    """A box's width and height over its mask's."""
-    usual_presence: float = 0.0
-    continuing: bool = False
-    """`expected` is where the track leads, and the target was seen a moment ago."""
-    seconded: bool = False
-    """The fast model is sure that the target is in `expected`."""
-    verified: Box | None = None
-    """It has the size that the target had when it was last in full view."""
     sweep: bool = False
     """The region is wide, because nothing says just where the target is."""
+    recall: "Recall | None" = None
+    """Without it, `expected` is a prompt that shows SAM the target."""
+
+
+class Recall(NamedTuple):
+    """What SAM finds the target by, and what its mask is judged against."""
+
+    memories: tuple[Memory, ...]
+    margins: tuple[float, float]
+    """A box's width and height over its mask's."""
+    usual_presence: float
+    fast: Box
+    """The fast model's box, which for a lost target is its best guess."""
+    course: Box
+    """Where the target's old course leads, with the size that it had when it was last in full view."""
+    lost: bool
+    unseen_seconds: float
+    """Since a check last passed."""
 
 
 class Verdict(NamedTuple):
@@ -75,7 +80,7 @@ def size_change(first: Box, second: Box) -> float:
 
 
 def run_check(check: Check, sam: Segmenter, config: Config) -> Verdict:
-    return _from_memory(check, sam, config) if check.memories else _prompt(check, sam, config)
+    return _from_memory(check, check.recall, sam, config) if check.recall else _prompt(check, sam, config)
 
 
 def _prompt(check: Check, sam: Segmenter, config: Config) -> Verdict:
@@ -87,32 +92,38 @@ def _prompt(check: Check, sam: Segmenter, config: Config) -> Verdict:
     return Verdict(Outcome.PROMPTED, best, check.expected, sam.memorise(best, prompted=True))
 
 
-def _from_memory(check: Check, sam: Segmenter, config: Config) -> Verdict:
+def _from_memory(check: Check, recall: Recall, sam: Segmenter, config: Config) -> Verdict:
     """Have SAM find the target from its memories."""
 
     def box_of(segment: Segment) -> Box:
-        return box_around(*centre(segment.box), segment.box.w * check.margins[0], segment.box.h * check.margins[1])
+        return box_around(*centre(segment.box), segment.box.w * recall.margins[0], segment.box.h * recall.margins[1])
 
-    segments = sam.from_memory(check.crop, check.region, check.memories)
+    segments = sam.from_memory(check.crop, check.region, recall.memories)
     if not segments:
         return Verdict(Outcome.FAILED)
     best = max(segments, key=lambda one: one.quality + config.motion_weight * float(iou(box_of(one), check.expected)))
     box = box_of(best)
+    outcome = _judge(best, box, check.expected, recall, config)
+    is_memorable = outcome is not Outcome.FAILED and best.quality > config.least_quality
+    return Verdict(outcome, best, box, sam.memorise(best) if is_memorable else None)
 
-    overlap = iou(box, check.expected)
-    needed = max(config.overruling_share * check.usual_presence, config.overruling_presence)
-    if check.continuing and overlap > config.continuing_iou:
-        needed = config.continuing_share * check.usual_presence
-    elif check.seconded and overlap > config.agreeing_iou:
-        needed = config.seconded_share * check.usual_presence
-    sure = best.presence > needed
-    change = min(size_change(box, check.expected), size_change(box, check.verified or check.expected))
-    fits = change < config.most_size_change
-    agrees = check.fast is not None and iou(box, check.fast) > config.agreeing_iou
-    if sure and fits and best.quality > config.least_quality:
-        outcome = Outcome.FOUND
-    elif agrees and best.presence > config.agreeing_presence:
-        outcome = Outcome.AGREED
-    else:
-        return Verdict(Outcome.FAILED, best, box)
-    return Verdict(outcome, best, box, sam.memorise(best) if best.quality > config.least_quality else None)
+
+def _judge(segment: Segment, box: Box, expected: Box, recall: Recall, config: Config) -> Outcome:
+    """The less the fast model bears a mask out, the surer SAM must be of it."""
+    presence, usual, overlap = segment.presence, recall.usual_presence, iou(box, recall.fast)
+    fresh = not recall.lost or recall.unseen_seconds < config.fresh_loss_seconds
+    on_course = max(overlap, iou(box, recall.course)) > config.on_course_iou
+    if overlap > (config.continuing_iou if fresh else config.agreeing_iou):
+        needed = config.continuing_share * usual
+    elif on_course or recall.unseen_seconds > config.fresh_loss_seconds:
+        needed = max(config.overruling_share * usual, config.overruling_presence)
+    else:  # just after the target was seen, whatever looks like it off its course is a neighbour
+        return Outcome.FAILED
+
+    is_sharp = segment.quality > config.least_quality
+    fits = min(size_change(box, expected), size_change(box, recall.course)) < config.most_size_change
+    if presence > needed and is_sharp and fits:
+        return Outcome.FOUND
+    if overlap > config.agreeing_iou and fresh and presence > config.agreeing_presence:
+        return Outcome.AGREED if is_sharp or not recall.lost or presence > needed else Outcome.FAILED
+    return Outcome.FAILED

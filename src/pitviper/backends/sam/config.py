@@ -42,22 +42,24 @@ class Config:
     first_presence: float = 7
     presence_seconds: float = 3.3
     """A target's usual presence starts at `first_presence`, and follows the passed checks with this time constant."""
-    continuing_share: float = 0.4
-    """SAM needs this share of the target's usual presence for a mask that continues the track..."""
-    seconded_share: float = 0.52
-    """...this for a lost target that the fast model sees in the same place..."""
+    continuing_share: float = 0.42
+    """SAM needs this share of the target's usual presence for a mask at the fast model's box..."""
     overruling_share: float = 0.75
     """...and this for any other..."""
     overruling_presence: float = 4.6
     """...which must also have this much."""
+    fresh_loss_seconds: float = 0.75
+    """For this long after a passed check, a mask counts only if it is on the target's course."""
+    on_course_iou: float = 0.15
     continuing_iou: float = 0.25
-    continuing_seconds: float = 0.45
-    """A track continues for this long after a passed check."""
+    """A mask is at the fast model's box with this IoU. Once a loss is no longer fresh, it takes `agreeing_iou`."""
     agreeing_iou: float = 0.5
     agreeing_presence: float = 1
-    """It is enough for a mask that agrees with the fast model's box, while the target is not lost."""
+    """It is enough for a mask that agrees with the fast model's box, until a loss is no longer fresh."""
     most_size_change: float = 1.7
-    """A mask that differs more from the expected size counts only at a second look, at its own scale."""
+    """A mask that differs more from the expected size counts only at a second look, at its own scale..."""
+    most_zoom_step: float = 2.4
+    """...and not at all if it differs by more than this."""
     full_view_share: float = 0.8
     """With this share of its usual presence, the target is in full view: its size and looks are remembered."""
     blind_share: float = 0.35

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pitviper.backends.base import Guidable, Proposal, Result
-from pitviper.backends.sam.checks import Check, Outcome, Verdict, region_around, run_check, size_change
+from pitviper.backends.sam.checks import Check, Outcome, Recall, Verdict, region_around, run_check, size_change
 from pitviper.backends.sam.clicks import offers
 from pitviper.backends.sam.config import Config
 from pitviper.backends.sam.segmenter import Click, Segment, Segmenter
@@ -132,20 +132,9 @@ class Guide:
         # After a failure, two cameras take turns. Each has two checks running, so that it gets both kinds of sweep.
         modality = known[(target.failures + 1) // 2 % len(known)]
         bank = target.banks[modality]
-        return Check(
-            modality,
-            region,
-            crops[modality],
-            expected,
-            fast=None if target.lost else result.box,
-            memories=bank.memories,
-            margins=bank.margins,
-            usual_presence=bank.usual_presence,
-            verified=target.verified,
-            sweep=sweep,
-            continuing=target.continues_at(expected, scene.clock, config),
-            seconded=target.proposal is not None and target.proposal.score >= config.unsure_score,
-        )
+        course, unseen = target.on_course(scene.clock, config), scene.clock - target.verified_at
+        recall = Recall(bank.memories, bank.margins, bank.usual_presence, result.box, course, target.lost, unseen)
+        return Check(modality, region, crops[modality], expected, sweep, recall)
 
     def _usable_crops(self, target: Target, scene: Scene, region: Region, expected: Box) -> dict[Modality, Pixels]:
         """Of two cameras, one that is frozen, blind, or does not see so far is left out."""
@@ -174,7 +163,7 @@ class Guide:
 
     def _conclude(self, job: _Job, verdict: Verdict, scene: Scene) -> None:
         target, segment, box = job.target, verdict.segment, verdict.box
-        if not job.check.memories:
+        if not job.check.recall:
             self._prompted(job, verdict)
         elif segment and box and verdict.outcome is not Outcome.FAILED:
             if verdict.memory:
@@ -201,7 +190,8 @@ class Guide:
 
     def _passed(self, job: _Job, outcome: Outcome, segment: Segment, box: Box, scene: Scene) -> None:
         target, check, config, bank = job.target, job.check, self._config, job.target.banks[job.check.modality]
-        agreement = float(iou(box, check.fast)) if check.fast else 0.0
+        assert check.recall is not None
+        was_lost, agreement = check.recall.lost, float(iou(box, check.recall.fast))
         in_full_view = outcome is Outcome.FOUND and segment.presence > config.full_view_share * bank.usual_presence
         target.evidence = Evidence(segment.presence, segment.quality, agreement)
         gain = min(job.clock - target.verified_at, config.calm_seconds * 2) / config.presence_seconds
@@ -209,13 +199,13 @@ class Guide:
         if in_full_view:
             bank.contrast = contrast(check.crop)
         late = job.clock < scene.clock
-        if (check.fast and target.lost) or (late and target.cut_at > job.clock):  # events have overtaken the check
+        if (target.lost and not was_lost) or (late and target.cut_at > job.clock):  # events have overtaken the check
             return
 
-        if check.fast and agreement > config.agreeing_iou:
+        if agreement > config.agreeing_iou:
             trusted = outcome is Outcome.FOUND and side(box.w, box.h) > config.small_side
             box = _corrected(
-                target.result.box, check.fast, box, config.strong_weight if trusted else config.weak_weight
+                target.result.box, check.recall.fast, box, config.strong_weight if trusted else config.weak_weight
             )
             exact = True
         else:
@@ -246,7 +236,8 @@ class Guide:
             # SAM is surer of what is in the middle of its region, at its usual scale. So it gets a second look.
             box = shifted(box, moved)
             if size_change(box, check.expected) > config.size_alarm**2:
-                target.proposal = Proposal(box, config.second_look_score)
+                if size_change(box, target.verified) < config.most_zoom_step:
+                    target.proposal = Proposal(box, config.second_look_score)
             elif target.lost and iou(box, shifted(check.expected, moved)) < config.agreeing_iou:
                 target.consider([Proposal(moved_to(target.verified, Point.centre_of(box)), config.second_look_score)])
         if not check.sweep:

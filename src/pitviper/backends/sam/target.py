@@ -45,7 +45,7 @@ class Evidence(NamedTuple):
     presence: float
     quality: float
     agreement: float
-    """The IoU of SAM's box with the fast model's. 0 for a failed check, and for a target that was lost."""
+    """The IoU of SAM's box with the fast model's. 0 for a failed check."""
 
 
 @dataclass(eq=False)
@@ -142,7 +142,7 @@ class Target:
         seen_again = self.proposal is not None and self.proposal.score >= config.unsure_score
         return seen_again and not self.failures, self.need(clock, config)
 
-    def _on_course(self, clock: float, config: Config) -> Box:
+    def on_course(self, clock: float, config: Config) -> Box:
         return shifted(self.verified, self.velocity * min(clock - self.verified_at, config.long_loss_seconds))
 
     def expected_box(self, clock: float, config: Config) -> tuple[Box, bool]:
@@ -152,17 +152,8 @@ class Target:
         if not self.lost or not self.failures:
             return self.result.box, False
         if self.failures % 2:
-            return self._on_course(clock, config), True
+            return self.on_course(clock, config), True
         return moved_to(self.verified, Point.centre_of(self.result.box)), True
-
-    def continues_at(self, box: Box, clock: float, config: Config) -> bool:
-        """The target was seen a moment ago, and the fast model has led on to this box without a leap."""
-        if iou(box, self.result.box) < config.continuing_iou:
-            return False
-        if not self.lost:
-            return True
-        on_course = Point.centre_of(box).distance(Point.centre_of(self._on_course(clock, config))) < side(box.w, box.h)
-        return on_course and clock - self.verified_at < config.continuing_seconds
 
     def final_result(self, config: Config) -> Result:
         """The fast model's probability is joined with the last check's evidence, by a logistic regression."""
