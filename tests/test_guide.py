@@ -58,6 +58,9 @@ class World:
     def hold(self, name, like):
         self.held.append(like)
 
+    def forget_latest(self, name):
+        self.templates.clear()
+
     def proposals(self, name):
         return self.offered
 
@@ -185,6 +188,16 @@ def test_a_rejected_proposal_is_not_checked_again_at_once(world, box):
     world.offered = [Proposal(box, 0.9)]
     world.play(40)
     assert sum(region[:2] == centre(box) for region, *_ in world.checks) == 1
+
+
+def test_a_target_that_dwindles_behind_something_is_sought_at_its_full_size(world):
+    world.play(60)
+    for width in (36, 31, 27):
+        world.seen = HOME._replace(w=width)
+        world.says(box=world.seen)
+        world.play(7)
+    world.lose()
+    assert [box.w for box in world.held] == [pytest.approx(27), 40]
 
 
 def test_sweeps_follow_the_targets_old_course(world):

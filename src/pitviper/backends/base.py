@@ -87,6 +87,9 @@ class Guidable(Backend[State], Protocol[State]):
     def hold(self, state: State, like: Box) -> None:
         """The target is lost, and stays so until it is corrected. The search goes on, for a target of `like`'s size."""
 
+    def forget_latest(self, state: State) -> None:
+        """Drop what was learnt of the target's looks in about the last second."""
+
     def proposals(self, state: State) -> list[Proposal]:
         """What the last step found of a held target."""
 

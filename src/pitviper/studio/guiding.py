@@ -10,10 +10,10 @@ from cachetools import LRUCache
 
 from pitviper import Box, Frame, InputError
 from pitviper.backends.sam.weights import BYTES, Progress, find_weights
-from pitviper.geometry import Point, iou
+from pitviper.geometry import Point
 from pitviper.labels.masks import Mask
 from pitviper.media.alignment import Alignment
-from pitviper.media.scene import Scene, contrast, next_scene
+from pitviper.media.scene import Scene, next_scene
 from pitviper.studio.project import Sample, Target
 from pitviper.studio.workfile import in_words
 from pitviper.tracking.inputs import as_pictures
@@ -54,16 +54,9 @@ class Sam:
 
     def mask(self, scene: Scene, box: Box) -> Mask | None:
         """Of the object in a box, if SAM sees one that fits it."""
-        from pitviper.backends.sam.checks import region_around
-        from pitviper.backends.sam.config import Config
+        from pitviper.backends.sam.clicks import object_in
 
-        config = Config()
-        region = region_around(box, config.context, config.least_span, scene.size, self._segmenter.size)
-        crops = [view.crop(region) for view in scene.views.values()]
-        crop = next((one for one in crops if contrast(one) > config.least_contrast), crops[-1])
-        found = self._segmenter.from_box(crop, region, box)
-        fitting = [one for one in found if iou(one.box, box) >= config.least_prompt_iou]
-        best = max(fitting, key=lambda one: float(iou(one.box, box)) + one.quality / 2, default=None)
+        best = object_in(self._segmenter, scene, box)
         return Mask.encode(best.mask(scene.size)) if best else None
 
 

@@ -83,10 +83,14 @@ def run_check(check: Check, sam: Segmenter, config: Config) -> Verdict:
     return _from_memory(check, check.recall, sam, config) if check.recall else _prompt(check, sam, config)
 
 
+def best_fit(segments: list[Segment], box: Box) -> Segment | None:
+    """Of SAM's answers to a box, the one that the box most likely means."""
+    return max(segments, key=lambda one: float(iou(one.box, box)) + one.quality / 2, default=None)
+
+
 def _prompt(check: Check, sam: Segmenter, config: Config) -> Verdict:
     """Show SAM the target, by its box."""
-    segments = sam.from_box(check.crop, check.region, check.expected)
-    best = max(segments, key=lambda one: float(iou(one.box, check.expected)) + one.quality / 2, default=None)
+    best = best_fit(sam.from_box(check.crop, check.region, check.expected), check.expected)
     if best is None or min(best.quality, float(iou(best.box, check.expected))) < config.least_prompt_iou:
         return Verdict(Outcome.FAILED)
     return Verdict(Outcome.PROMPTED, best, check.expected, sam.memorise(best, prompted=True))

@@ -1,13 +1,13 @@
-"""From clicks to the objects that they may mean."""
+"""From clicks, or a box, to the objects that they may mean in one frame."""
 
 import math
 from collections.abc import Sequence
 
-from pitviper.backends.sam.checks import region_around
+from pitviper.backends.sam.checks import best_fit, region_around
 from pitviper.backends.sam.config import Config
 from pitviper.backends.sam.segmenter import Click, Segment, Segmenter
 from pitviper.errors import InputError
-from pitviper.geometry import Box, iou
+from pitviper.geometry import Box, Pixels, Region, iou
 from pitviper.homography import Size
 from pitviper.media.scene import Scene, contrast
 
@@ -24,9 +24,7 @@ def offers(sam: Segmenter, scene: Scene, clicks: Sequence[Click]) -> list[Segmen
     segments: list[Segment] = []
     for share in CONFIG.click_spans:
         region = region_around(around, 0, share * math.sqrt(width * height), scene.size, sam.click_size)
-        crops = [view.crop(region) for view in scene.views.values()]
-        crop = next((one for one in crops if contrast(one) > CONFIG.least_contrast), crops[-1])  # thermal, at night
-        segments += sam.from_clicks(crop, region, clicks)
+        segments += sam.from_clicks(_crop(scene, region), region, clicks)
         whole = [one for one in segments if not _is_cut_off(one, scene.size)]
         best = max(segments[-3:], key=lambda one: one.quality, default=None)
         if share > CONFIG.click_spans[0] and best in whole:  # only a large object needs a wider region
@@ -46,6 +44,19 @@ def offers(sam: Segmenter, scene: Scene, clicks: Sequence[Click]) -> list[Segmen
         if all(iou(segment.box, one.box) < CONFIG.same_offer_iou for one in chosen):
             chosen.append(segment)
     return chosen
+
+
+def object_in(sam: Segmenter, scene: Scene, box: Box) -> Segment | None:
+    """The object in a box, if SAM sees one that fits it."""
+    region = region_around(box, CONFIG.context, CONFIG.least_span, scene.size, sam.size)
+    best = best_fit(sam.from_box(_crop(scene, region), region, box), box)
+    return best if best and iou(best.box, box) >= CONFIG.least_prompt_iou else None
+
+
+def _crop(scene: Scene, region: Region) -> Pixels:
+    """Through the visible camera, unless it is dark there."""
+    crops = [view.crop(region) for view in scene.views.values()]
+    return next((one for one in crops if contrast(one) > CONFIG.least_contrast), crops[-1])
 
 
 def _is_cut_off(segment: Segment, size: Size) -> bool:

@@ -78,14 +78,17 @@ class Config:
     memory_seconds: float = 0.7
     """Apart from the newest, memories are at least this far apart."""
     template_seconds: float = 0.45
+    forgetting_failures: int = 3
+    forgotten_seconds: float = 1
+    """A target is often half hidden before it is lost. So after that many failed checks, this time is forgotten."""
     stale_seconds: float = 2
     """The camera that is not in use gets a fresh memory this often."""
 
     # The score
-    calibration: tuple[float, ...] = (-3.0, 3.0, 0.3, 0.5, 1.0)
+    calibration: tuple[float, ...] = (-3.96, 2.09, 0.28, 2.02, 1.39)
     """The weights of 1, the fast model's score, and the last check's presence, quality and agreement."""
     full_presence: float = 8
-    most_lost_probability: float = 0.3
+    most_lost_probability: float = 0.35
 
     # Clicks
     click_spans: tuple[float, ...] = (1 / 8, 1 / 3, 0.9)

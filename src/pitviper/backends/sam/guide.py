@@ -215,6 +215,7 @@ class Guide:
         self._accept(target, scene, box, as_template)
         if in_full_view:
             target.verified = target.result.box
+            target.full_views.append((scene.clock, target.verified))
 
     def _accept(self, target: Target, scene: Scene, box: Box, as_template: bool = False) -> None:
         box = box_around(*clamped(*centre(box), scene.size), *clamped(max(box.w, 1), max(box.h, 1), scene.size))
@@ -232,6 +233,10 @@ class Guide:
         ruled_out = target.evidence.presence <= 0 and len(scene.views) == 1
         if not target.lost and (target.failures > 1 or ruled_out or target.result.score < config.unsure_score):
             self._lose(target)
+        if target.failures == config.forgetting_failures:
+            target.forget_latest(config)
+            self._backend.forget_latest(target.fast)
+            self._backend.hold(target.fast, target.verified)
         if segment and box and segment.presence > config.agreeing_presence and segment.quality > config.least_quality:
             # SAM is surer of what is in the middle of its region, at its usual scale. So it gets a second look.
             box = shifted(box, moved)

@@ -1,6 +1,7 @@
 """What the guide knows of one target: SAM's memories, where it was last verified, and how soon it needs a check."""
 
 import math
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -81,6 +82,8 @@ class Target:
     rejected: list[tuple[Point, float]] = field(default_factory=list)
     """Where and when checks have lately failed."""
     evidence: Evidence | None = None
+    full_views: deque[tuple[float, Box]] = field(default_factory=lambda: deque(maxlen=60))
+    """The latest times at which it seemed to be in full view, with its box."""
 
     def follow(self, scene: Scene, result: Result, config: Config) -> None:
         """Move on to the next frame, with the fast model's result in it."""
@@ -113,6 +116,7 @@ class Target:
         self.verified, self.result = scaled(self.verified), replace(self.result, box=scaled(self.result.box))
         self.velocity = Point(self.velocity.x * across, self.velocity.y * down)
         self.frame_size, self.proposal, self.rejected = size, None, []
+        self.full_views.clear()
 
     def consider(self, proposals: Iterable[Proposal]) -> None:
         """Keep the best proposal since the last check, but none for a place that has just been rejected."""
@@ -127,6 +131,13 @@ class Target:
         self.result = replace(self.result, box=box, lost=False)
         self.verified, self.verified_at = moved_to(self.verified, Point.centre_of(box)), clock
         self.lost, self.failures, self.proposal, self.rejected = False, 0, None, []
+
+    def forget_latest(self, config: Config) -> None:
+        since = self.verified_at - config.forgotten_seconds
+        boxes = [self.verified, *(box for then, box in self.full_views if then > since)]
+        self.verified = moved_to(max(boxes, key=lambda box: box.w * box.h), Point.centre_of(self.verified))
+        for bank in self.banks.values():
+            bank.recent = [(then, memory) for then, memory in bank.recent if then <= since] or bank.recent[-1:]
 
     def need(self, clock: float, config: Config) -> float:
         """The time since its last check, over the time that is wanted between checks. From 1 on, one is due."""

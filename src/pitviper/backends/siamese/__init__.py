@@ -117,6 +117,9 @@ class SiameseBackend:
     def hold(self, state: Target, like: Box) -> None:
         state.policy.hold(like)
 
+    def forget_latest(self, state: Target) -> None:
+        state.templates.roll_back()
+
     def proposals(self, state: Target) -> list[Proposal]:
         return [Proposal(one.box, self._probability(one.score, lost=False)) for one in state.policy.proposals]
 

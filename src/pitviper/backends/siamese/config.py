@@ -24,6 +24,8 @@ class Config(Tuning):
     """The highest probability that is reported for a lost target."""
 
     # Templates
+    kept_templates: int = 3
+    """How many of the last updated templates are kept, for the guide to go back to."""
     least_contrast: float = 1.5
     """A crop whose standard deviation is under this many grey levels shows nothing, and is no template."""
 

@@ -1,5 +1,6 @@
 """What a target is known by: for each camera a fixed template, and one that is updated while tracking."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -23,6 +24,9 @@ class TemplateBank:
         self._graphs, self._config = graphs, config
         self._fixed: dict[Modality, _Template] = {}
         self._updated: dict[Modality, _Template] = {}
+        self._earlier: defaultdict[Modality, deque[_Template]] = defaultdict(
+            lambda: deque(maxlen=config.kept_templates)
+        )
         self._feeds: dict[tuple[Modality, ...], Tensors] = {}
 
     def known(self, modalities: Iterable[Modality]) -> list[Modality]:
@@ -48,7 +52,16 @@ class TemplateBank:
             crop.setflags(write=False)  # `Tracker.templates` gives it out
             self._updated[modality] = _Template(crop, self._graphs.embed(crop, inner), inner)
             self._fixed.setdefault(modality, self._updated[modality])
+            self._earlier[modality].append(self._updated[modality])
             self._feeds.clear()
+
+    def roll_back(self) -> None:
+        """Go back to the oldest updated templates that are kept."""
+        for modality, earlier in self._earlier.items():
+            while len(earlier) > 1:
+                earlier.pop()
+            self._updated[modality] = earlier[0]
+        self._feeds.clear()
 
     def _has_contrast(self, crop: Pixels) -> bool:
         """Away from its edges, where there may be padding."""
