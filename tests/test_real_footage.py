@@ -96,3 +96,16 @@ def test_a_target_that_returns_at_half_its_size_is_found(stage):
 @pytest.mark.parametrize("camera", staging.CAMERAS)
 def test_zoom_roll_and_shake(stage, camera):
     assert all(field.camera_survived(stage[0], [stage[1][6], stage[1][7]], camera))
+
+
+def test_the_guide_keeps_boxes_on_targets_whose_shape_the_fast_model_loses(footage, guide_weights):
+    names, trackers = ("Gull1", "Surfing06", "wakeboard7"), [pitviper.Tracker(guide=guide) for guide in (False, True)]
+    sequences = [one for one in open_benchmark(footage / "visible").sequences if one.name.endswith(names)]
+    clips = ((list(one.frames()), one.boxes) for one in sequences)
+    fast, guided = zip(*([one_pass(tracker, *clip) for tracker in trackers] for clip in clips), strict=True)
+    assert len(guided) == 3
+    assert (
+        mean_accuracy(run.accuracy for run in guided).success
+        > mean_accuracy(run.accuracy for run in fast).success + 0.08
+    )
+    assert trust.Frames.of([guided]).wrong.mean() < 0.015

@@ -51,3 +51,9 @@ def test_align_on_real_pairs(footage):
         found, back = alignment.trial(frame)
         assert found.problem is None
         assert alignment.distance(found.matrix, back, (640, 480)) < 6  # the pairs are themselves about 4 pixels off
+
+
+def test_the_guide_does_not_trust_a_blind_camera(footage, guide_weights):
+    trials = (trial for trial in thermal.blinded_trials(footage / "thermal", offsets=()) if trial[0] == "both, dark")
+    (found,) = thermal.measure({"": Tracker(guide=True)}, trials).values()
+    assert len(found) == 2 and min(map(thermal.success, found.values())) > 0.65
