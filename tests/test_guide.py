@@ -175,11 +175,20 @@ def test_a_neighbour_is_not_taken_just_after_the_target_vanishes(world):
     assert all(world.play().lost for _ in range(20))
 
 
-@pytest.mark.parametrize(("presence", "found"), [(4.0, False), (6.0, True)])
-def test_without_the_fast_model_the_guide_must_be_surer(world, presence, found):
+@pytest.mark.parametrize(("presence", "guess"), [(4.0, 100), (6.0, 150)])
+def test_what_only_the_guide_sees_is_at_most_the_best_guess(world, presence, guess):
     world.lose()
     world.seen, world.presence = HOME._replace(x=150), presence
-    assert world.play(30).lost != found
+    result = world.play(30)
+    assert result.lost and result.box.x == guess and result.mask is None and not world.templates
+
+
+def test_what_the_guide_finds_counts_once_the_fast_model_recognises_it(world):
+    world.lose()
+    world.seen, world.presence = HOME._replace(x=150), 6
+    world.play(30)
+    world.offered = [Proposal(world.seen, 0.7)]
+    assert not world.play(10).lost
 
 
 @pytest.mark.parametrize("box", [FAR, Box(400, 250, 10, 10)])

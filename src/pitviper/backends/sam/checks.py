@@ -20,6 +20,8 @@ class Outcome(Enum):
     """SAM is sure enough to overrule the fast model."""
     AGREED = auto()
     """SAM is less sure, but sees the target where the fast model does."""
+    UNCONFIRMED = auto()
+    """SAM sees a lost target, but the fast model has yet to recognise it there."""
     PROMPTED = auto()
     """SAM has been shown the target. Nothing was checked."""
     FAILED = auto()
@@ -51,6 +53,8 @@ class Recall(NamedTuple):
     course: Box
     """Where the target's old course leads, with the size that it had when it was last in full view."""
     lost: bool
+    recognised: tuple[Box, ...]
+    """Where the fast model would take a lost target back."""
     unseen_seconds: float
     """Since a check last passed."""
 
@@ -108,7 +112,7 @@ def _from_memory(check: Check, recall: Recall, sam: Segmenter, config: Config) -
     best = max(segments, key=lambda one: one.quality + config.motion_weight * float(iou(box_of(one), check.expected)))
     box = box_of(best)
     outcome = _judge(best, box, check.expected, recall, config)
-    is_memorable = outcome is not Outcome.FAILED and best.quality > config.least_quality
+    is_memorable = outcome in (Outcome.FOUND, Outcome.AGREED) and best.quality > config.least_quality
     return Verdict(outcome, best, box, sam.memorise(best) if is_memorable else None)
 
 
@@ -117,8 +121,11 @@ def _judge(segment: Segment, box: Box, expected: Box, recall: Recall, config: Co
     presence, usual, overlap = segment.presence, recall.usual_presence, iou(box, recall.fast)
     fresh = not recall.lost or recall.unseen_seconds < config.fresh_loss_seconds
     on_course = max(overlap, iou(box, recall.course)) > config.on_course_iou
-    if overlap > (config.continuing_iou if fresh else config.agreeing_iou):
+    continues = fresh and overlap > config.continuing_iou
+    if continues:
         needed = config.continuing_share * usual
+    elif overlap > config.agreeing_iou:
+        needed = config.returning_share * usual
     elif on_course or recall.unseen_seconds > config.fresh_loss_seconds:
         needed = max(config.overruling_share * usual, config.overruling_presence)
     else:  # just after the target was seen, whatever looks like it off its course is a neighbour
@@ -127,7 +134,8 @@ def _judge(segment: Segment, box: Box, expected: Box, recall: Recall, config: Co
     is_sharp = segment.quality > config.least_quality
     fits = min(size_change(box, expected), size_change(box, recall.course)) < config.most_size_change
     if presence > needed and is_sharp and fits:
-        return Outcome.FOUND
+        recognised = any(iou(box, one) > config.agreeing_iou for one in recall.recognised)
+        return Outcome.FOUND if continues or recognised or not recall.lost else Outcome.UNCONFIRMED
     if overlap > config.agreeing_iou and fresh and presence > config.agreeing_presence:
         return Outcome.AGREED if is_sharp or not recall.lost or presence > needed else Outcome.FAILED
     return Outcome.FAILED

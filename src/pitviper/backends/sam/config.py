@@ -28,7 +28,7 @@ class Config:
     jump_sides: float = 0.5
     size_alarm: float = 1.25
     velocity_seconds: float = 0.7
-    second_look_score: float = 0.5
+    second_look_score: float = 0.4
     """Where a failed check half sees the target, that is a proposal with this score."""
     revisit_seconds: float = 1.5
     """A proposal is not checked if its position failed a check within this time."""
@@ -43,7 +43,9 @@ class Config:
     presence_seconds: float = 3.3
     """A target's usual presence starts at `first_presence`, and follows the passed checks with this time constant."""
     continuing_share: float = 0.42
-    """SAM needs this share of the target's usual presence for a mask at the fast model's box..."""
+    """SAM needs this share of the target's usual presence for a mask that continues the fast model's track..."""
+    returning_share: float = 0.55
+    """...this for one at the fast model's box after a longer loss..."""
     overruling_share: float = 0.75
     """...and this for any other..."""
     overruling_presence: float = 4.6
@@ -52,7 +54,8 @@ class Config:
     """For this long after a passed check, a mask counts only if it is on the target's course."""
     on_course_iou: float = 0.15
     continuing_iou: float = 0.25
-    """A mask is at the fast model's box with this IoU. Once a loss is no longer fresh, it takes `agreeing_iou`."""
+    recognised_score: float = 0.45
+    """The fast model recognises a lost target with this score."""
     agreeing_iou: float = 0.5
     agreeing_presence: float = 1
     """It is enough for a mask that agrees with the fast model's box, until a loss is no longer fresh."""

@@ -133,7 +133,11 @@ class Guide:
         modality = known[(target.failures + 1) // 2 % len(known)]
         bank = target.banks[modality]
         course, unseen = target.on_course(scene.clock, config), scene.clock - target.verified_at
-        recall = Recall(bank.memories, bank.margins, bank.usual_presence, result.box, course, target.lost, unseen)
+        proposals = [*self._backend.proposals(target.fast), *filter(None, [target.proposal])] if target.lost else []
+        recognised = tuple(one.box for one in proposals if one.score >= config.recognised_score)
+        recall = Recall(
+            bank.memories, bank.margins, bank.usual_presence, result.box, course, target.lost, recognised, unseen
+        )
         return Check(modality, region, crops[modality], expected, sweep, recall)
 
     def _usable_crops(self, target: Target, scene: Scene, region: Region, expected: Box) -> dict[Modality, Pixels]:
@@ -165,13 +169,15 @@ class Guide:
         target, segment, box = job.target, verdict.segment, verdict.box
         if not job.check.recall:
             self._prompted(job, verdict)
+        elif box and verdict.outcome is Outcome.UNCONFIRMED:
+            self._put_to_the_fast_model(target, shifted(box, target.ground - job.ground), scene)
         elif segment and box and verdict.outcome is not Outcome.FAILED:
             if verdict.memory:
                 target.banks[job.check.modality].add(verdict.memory, job.clock, self._config.memory_seconds)
             self._passed(job, verdict.outcome, segment, box, scene)
         else:
             self._failed(job, segment, box, scene)
-        if segment and verdict.outcome is not Outcome.FAILED and job.clock == scene.clock:
+        if segment and verdict.outcome is not Outcome.FAILED and not target.lost and job.clock == scene.clock:
             target.result = replace(target.result, mask=segment.mask(scene.size))
 
     def _prompted(self, job: _Job, verdict: Verdict) -> None:
@@ -217,8 +223,16 @@ class Guide:
             target.verified = target.result.box
             target.full_views.append((scene.clock, target.verified))
 
+    def _put_to_the_fast_model(self, target: Target, box: Box, scene: Scene) -> None:
+        """The box becomes the best guess. Nothing is learnt from it, so the fast model judges it by its old templates."""
+        box = _within(box, scene.size)
+        self._backend.correct(target.fast, scene, box, as_template=False)
+        self._backend.hold(target.fast, box)
+        target.result, target.rejected = replace(target.result, box=box), []
+        target.proposal = Proposal(box, 0)
+
     def _accept(self, target: Target, scene: Scene, box: Box, as_template: bool = False) -> None:
-        box = box_around(*clamped(*centre(box), scene.size), *clamped(max(box.w, 1), max(box.h, 1), scene.size))
+        box = _within(box, scene.size)
         self._backend.correct(target.fast, scene, box, as_template)
         target.found(box, scene.clock)
         if as_template:
@@ -247,6 +261,10 @@ class Guide:
                 target.consider([Proposal(moved_to(target.verified, Point.centre_of(box)), config.second_look_score)])
         if not check.sweep:
             target.rejected.append((Point.centre_of(check.expected) + moved, scene.clock))
+
+
+def _within(box: Box, size: Size) -> Box:
+    return box_around(*clamped(*centre(box), size), *clamped(max(box.w, 1), max(box.h, 1), size))
 
 
 def _corrected(now: Box, checked: Box, seen: Box, weight: float) -> Box:
