@@ -224,7 +224,7 @@ class Guide:
             target.full_views.append((scene.clock, target.verified))
 
     def _put_to_the_fast_model(self, target: Target, box: Box, scene: Scene) -> None:
-        """The box becomes the best guess. Nothing is learnt from it, so the fast model judges it by its old templates."""
+        """The box becomes the best guess. Nothing is learnt from it, so the fast model judges it afresh."""
         box = _within(box, scene.size)
         self._backend.correct(target.fast, scene, box, as_template=False)
         self._backend.hold(target.fast, box)
