@@ -103,8 +103,9 @@ class _Builder:
 
 
 def _chain(first: Affine, second: Affine) -> Affine:
-    """Two linear layers in a row, as one."""
-    return first[0] @ second[0], first[1] @ second[0] + second[1]
+    """Two linear layers in a row, as one. In float32, the product's rounding would depend on BLAS's threads."""
+    exact = second[0].astype(np.float64)
+    return (first[0] @ exact).astype(np.float32), (first[1] @ exact + second[1]).astype(np.float32)
 
 
 def z_order(side: int, levels: int) -> Indices:
