@@ -120,7 +120,7 @@ def plot(points: dict[str, tuple[float, float]], title: str, path: Path) -> None
         axes.annotate(name, place, offset, textcoords="offset points", horizontalalignment="center")
     axes.set_title(title, fontsize="small")
     axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:.0f}", minor_formatter="")
-    axes.margins(0.15)
+    axes.margins(0.22)
     axes.grid(alpha=0.25)
     figure.savefig(path)
 
