@@ -84,6 +84,17 @@ def clamped(x: float, y: float, size: tuple[int, int]) -> tuple[float, float]:
     return min(max(x, 0), size[0]), min(max(y, 0), size[1])
 
 
+def within(box: Box, size: tuple[int, int], least: float = LEAST_EXTENT) -> Box:
+    """The box with its centre in a picture of this size, and with sides from `least` to the picture's."""
+    return box_around(*clamped(*centre(box), size), *clamped(max(box.w, least), max(box.h, least), size))
+
+
+def rescaled(box: Box, old: tuple[int, int], new: tuple[int, int]) -> Box:
+    """The same box, in the same view at another resolution."""
+    across, down = new[0] / old[0], new[1] / old[1]
+    return Box(box.x * across, box.y * down, box.w * across, box.h * down)
+
+
 def side(w: float, h: float) -> float:
     """One length for a target's size: a square's own side, and at least half the longer side of a 6:1 box.
 

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Literal, Protocol
 
 import numpy as np
@@ -190,16 +191,22 @@ def next_scene(
     views: dict[Modality, View] = {} if image is None else {"visible": VisibleView(image)}
     gain, kind = cameras.gain, cameras.thermal_kind
     if thermal is not None:
-        to_visible = np.eye(3) if cameras.thermal_alone else alignment.between(size_of(thermal), size)
+        to_thermal = np.eye(3) if cameras.thermal_alone else _to_thermal(alignment, size_of(thermal), size)
         kind = thermal.dtype, thermal.ndim
         gain = GainControl.measure(thermal, gain if kind == cameras.thermal_kind else None)
-        views["thermal"] = ThermalView(thermal, gain, np.linalg.inv(to_visible))
+        views["thermal"] = ThermalView(thermal, gain, to_thermal)
     with cameras.stopwatch.on("camera motion"):
         motion = measure(cameras.thumbnail, Thumbnail.of(picture))
     timed = time is not None and cameras.time is not None and time > cameras.time
     interval = (time or 0) - (cameras.time or 0) if timed else 1 / DEFAULT_FPS
     cameras = replace(cameras, size=size, gain=gain, thermal_kind=kind, thumbnail=motion.after)
     return Scene(views, picture, interval, motion, replace(cameras, time=time, clock=cameras.clock + interval))
+
+
+@lru_cache(maxsize=16)
+def _to_thermal(alignment: Alignment, thermal: Size, visible: Size) -> Floats:
+    """Checked and inverted once, and not in every frame."""
+    return np.linalg.inv(alignment.between(thermal, visible))
 
 
 class FreezeDetector:

@@ -19,7 +19,7 @@ from pitviper.backends.sam.clicks import offers
 from pitviper.backends.sam.config import Config
 from pitviper.backends.sam.segmenter import Click, Segment, Segmenter
 from pitviper.backends.sam.target import Evidence, MemoryBank, Target, shifted
-from pitviper.geometry import Box, Pixels, Point, Region, box_around, centre, clamped, iou, moved_to, side
+from pitviper.geometry import Box, Pixels, Point, Region, box_around, iou, moved_to, side, within
 from pitviper.homography import Size
 from pitviper.media.scene import Modality, Scene, contrast
 
@@ -225,14 +225,14 @@ class Guide:
 
     def _put_to_the_fast_model(self, target: Target, box: Box, scene: Scene) -> None:
         """The box becomes the best guess. Nothing is learnt from it, so the fast model judges it afresh."""
-        box = _within(box, scene.size)
+        box = within(box, scene.size)
         self._backend.correct(target.fast, scene, box, as_template=False)
         self._backend.hold(target.fast, box)
         target.result, target.rejected = replace(target.result, box=box), []
         target.proposal = Proposal(box, 0)
 
     def _accept(self, target: Target, scene: Scene, box: Box, as_template: bool = False) -> None:
-        box = _within(box, scene.size)
+        box = within(box, scene.size)
         self._backend.correct(target.fast, scene, box, as_template)
         target.found(box, scene.clock)
         if as_template:
@@ -250,7 +250,7 @@ class Guide:
         if target.failures == config.forgetting_failures:
             target.forget_latest(config)
             self._backend.forget_latest(target.fast)
-            self._backend.hold(target.fast, target.verified)
+            self._lose(target)  # again, at the size that it has gone back to
         if segment and box and segment.presence > config.agreeing_presence and segment.quality > config.least_quality:
             # SAM is surer of what is in the middle of its region, at its usual scale. So it gets a second look.
             box = shifted(box, moved)
@@ -261,10 +261,6 @@ class Guide:
                 target.consider([Proposal(moved_to(target.verified, Point.centre_of(box)), config.second_look_score)])
         if not check.sweep:
             target.rejected.append((Point.centre_of(check.expected) + moved, scene.clock))
-
-
-def _within(box: Box, size: Size) -> Box:
-    return box_around(*clamped(*centre(box), size), *clamped(max(box.w, 1), max(box.h, 1), size))
 
 
 def _corrected(now: Box, checked: Box, seen: Box, weight: float) -> Box:

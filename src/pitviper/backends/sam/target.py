@@ -10,7 +10,7 @@ from pitviper.backends.base import Proposal, Result
 from pitviper.backends.sam.checks import size_change
 from pitviper.backends.sam.config import Config
 from pitviper.backends.sam.segmenter import RECENT_MEMORIES, Memory
-from pitviper.geometry import Box, Point, iou, moved_to, side
+from pitviper.geometry import Box, Point, iou, moved_to, rescaled, side
 from pitviper.homography import Size
 from pitviper.media.scene import Modality, Scene
 
@@ -109,11 +109,8 @@ class Target:
     def _rescale(self, size: Size) -> None:
         """The same view, at another resolution."""
         across, down = size[0] / self.frame_size[0], size[1] / self.frame_size[1]
-
-        def scaled(box: Box) -> Box:
-            return Box(box.x * across, box.y * down, box.w * across, box.h * down)
-
-        self.verified, self.result = scaled(self.verified), replace(self.result, box=scaled(self.result.box))
+        self.verified = rescaled(self.verified, self.frame_size, size)
+        self.result = replace(self.result, box=rescaled(self.result.box, self.frame_size, size))
         self.velocity = Point(self.velocity.x * across, self.velocity.y * down)
         self.frame_size, self.proposal, self.rejected = size, None, []
         self.full_views.clear()

@@ -19,7 +19,7 @@ from pitviper.backends.siamese.decoding import Candidate, decode, decode_with_pe
 from pitviper.backends.siamese.policy import LongTermPolicy, Policy, Query, ShortTermPolicy, State
 from pitviper.backends.siamese.redetection import Redetector
 from pitviper.backends.siamese.templates import TemplateBank
-from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Region, side
+from pitviper.geometry import PLAIN, Box, Colour, Floats, Pixels, Point, Region, rescaled, side
 from pitviper.homography import Size
 from pitviper.media.camera_motion import Thumbnail, measure
 from pitviper.media.scene import FreezeDetector, Modality, Scene, View
@@ -84,8 +84,7 @@ class SiameseBackend:
     def step(self, state: Target, scene: Scene) -> Result:
         target, policy, config = state, state.policy, self._config
         if scene.size != target.frame_size:  # the same view, at another resolution
-            zoom = np.tile(np.divide(scene.size, target.frame_size), 2)
-            policy.move(Box(*(np.array(policy.box) * zoom).tolist()))
+            policy.move(rescaled(policy.box, target.frame_size, scene.size))
             target.frame_size = scene.size
         predicted = policy.predict(self._with_finer_shift(target, scene))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pitviper.backends.siamese.config import Config
-from pitviper.geometry import LEAST_EXTENT, Box, Floats, Point, Region, box_around, centre, clamped
+from pitviper.geometry import Box, Floats, Point, Region, box_around, centre, within
 from pitviper.homography import Size
 from pitviper.runtime.graphs import Exit
 from pitviper.runtime.manifest import ExitRule, Manifest, Penalty
@@ -95,7 +95,7 @@ def decode(
     best = peaks[0]
     rate = config.size_rate * best.score
     w, h = last.w * (best.box.w / last.w) ** rate, last.h * (best.box.h / last.h) ** rate
-    box = _within(box_around(*centre(best.box), w, h), size, LEAST_EXTENT)
+    box = within(box_around(*centre(best.box), w, h), size)
     return Candidate(box, best.score, Point.centre_of(peaks[1].box) if len(peaks) > 1 else None, stage)
 
 
@@ -132,7 +132,7 @@ def decode_with_penalty(
     seen = region.to_frame(box_around(*stage.boxes[:, row, column].tolist()))
     rate = config.size_rate * float(scores[row, column])
     box = box_around(*centre(seen), last.w + rate * (seen.w - last.w), last.h + rate * (seen.h - last.h))
-    return Candidate(_within(box, size, penalty.least_size), float(stage.scores[row, column].clip(0, 1)), exit=stage)
+    return Candidate(within(box, size, penalty.least_size), float(stage.scores[row, column].clip(0, 1)), exit=stage)
 
 
 def change_penalty(sizes: Floats, last: Box, strength: float) -> Floats:
@@ -142,8 +142,3 @@ def change_penalty(sizes: Floats, last: Box, strength: float) -> Floats:
     padded = (3 * w + h) * (w + 3 * h) / ((3 * last.w + last.h) * (last.w + 3 * last.h))  # as `side`, squared
     change = np.maximum(shape, 1 / shape) * np.sqrt(np.maximum(padded, 1 / padded))
     return np.asarray(np.exp(-strength * (change - 1)))
-
-
-def _within(box: Box, size: Size, least: float) -> Box:
-    """Its centre is in the frame, and it is no larger than the frame."""
-    return box_around(*clamped(*centre(box), size), *clamped(max(box.w, least), max(box.h, least), size))
